@@ -1,0 +1,1 @@
+"""Delayed, routed and debounced messages for Google Pub/Sub."""

@@ -1,0 +1,3 @@
+from jorel.cli import main
+
+main()

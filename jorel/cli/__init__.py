@@ -1,0 +1,32 @@
+"""The `jorel` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import os
+import sys
+
+import typer
+
+from jorel.cli import configuration, service
+from jorel.cli.terminal import printable
+from jorel.errors import JorelError
+
+app = typer.Typer(
+    help="Delayed, routed and debounced messages for Google Pub/Sub.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(service.commands)
+app.add_typer(configuration.commands)
+
+
+def main() -> None:
+    # gRPC's own logs would repeat each retry of an outage that Jor-El reports once.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    try:
+        app()
+    except JorelError as error:
+        for line in str(error).split("\n"):
+            print(printable(line), file=sys.stderr)
+        sys.exit(1)

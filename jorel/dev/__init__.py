@@ -1,0 +1,1 @@
+"""Running and trying Jor-El on one machine."""
