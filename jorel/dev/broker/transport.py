@@ -1,0 +1,72 @@
+"""Serves a broker's methods over gRPC, and turns their refusals into statuses."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+from google.pubsub_v1 import types
+
+from jorel.dev.broker.rules import Refusal
+
+# Service -> call -> the broker's method and its request.
+_UNARY_CALLS = {
+    "Publisher": {
+        "CreateTopic": ("create_topic", types.Topic),
+        "GetTopic": ("get_topic", types.GetTopicRequest),
+        "ListTopics": ("list_topics", types.ListTopicsRequest),
+        "ListTopicSubscriptions": ("list_topic_subscriptions", types.ListTopicSubscriptionsRequest),
+        "DeleteTopic": ("delete_topic", types.DeleteTopicRequest),
+        "Publish": ("publish", types.PublishRequest),
+    },
+    "Subscriber": {
+        "CreateSubscription": ("create_subscription", types.Subscription),
+        "GetSubscription": ("get_subscription", types.GetSubscriptionRequest),
+        "ListSubscriptions": ("list_subscriptions", types.ListSubscriptionsRequest),
+        "DeleteSubscription": ("delete_subscription", types.DeleteSubscriptionRequest),
+        "Pull": ("pull", types.PullRequest),
+        "Acknowledge": ("acknowledge", types.AcknowledgeRequest),
+        "ModifyAckDeadline": ("modify_ack_deadline", types.ModifyAckDeadlineRequest),
+    },
+}
+_OPTIONS = [
+    ("grpc.max_receive_message_length", 64 << 20),  # well over Pub/Sub's limit, so that the refusal is Pub/Sub's
+    ("grpc.http2.max_ping_strikes", 0),
+    ("grpc.so_reuseport", 0),  # or two brokers would share a port, and each get some of the clients
+]
+
+
+def make_server(broker: Any) -> Any:
+    services = {
+        service: {call: _unary(broker, *target) for call, target in calls.items()}
+        for service, calls in _UNARY_CALLS.items()
+    }
+    services["Subscriber"]["StreamingPull"] = _streaming(broker)
+    handlers = [grpc.method_handlers_generic_handler(f"google.pubsub.v1.{s}", calls) for s, calls in services.items()]
+    return grpc.aio.server(handlers=handlers, options=_OPTIONS)
+
+
+def _serialize(response: Any) -> Any:
+    return response.SerializeToString()
+
+
+def _unary(broker: Any, method: str, request_type: Any) -> Any:
+    async def handle(request: Any, context: Any) -> Any:
+        try:
+            return await getattr(broker, method)(request)
+        except Refusal as refusal:
+            await context.abort(refusal.code, refusal.reason, refusal.trailer())
+
+    return grpc.unary_unary_rpc_method_handler(handle, request_type.pb().FromString, _serialize)
+
+
+def _streaming(broker: Any) -> Any:
+    async def handle(requests: AsyncIterator[Any], context: Any) -> None:
+        try:
+            async with contextlib.aclosing(broker.streaming_pull(aiter(requests))) as responses:
+                async for response in responses:
+                    await context.write(response)
+        except Refusal as refusal:
+            await context.abort(refusal.code, refusal.reason)
+
+    return grpc.stream_stream_rpc_method_handler(handle, types.StreamingPullRequest.pb().FromString, _serialize)

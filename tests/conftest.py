@@ -1,0 +1,56 @@
+import os
+import secrets
+import shutil
+from urllib.parse import urlsplit
+
+import psycopg
+import pytest
+from hypothesis import HealthCheck, settings
+
+from jorel.dev.cluster import Cluster
+
+# No test, and no process that a test starts, may reach Google, look for credentials or use the developer's database.
+for name in [name for name in os.environ if name.startswith("JOR_EL_") and name != "JOR_EL_POSTGRES_TEST_URL"]:
+    del os.environ[name]
+os.environ.pop("GOOGLE_APPLICATION_CREDENTIALS", None)
+os.environ.update(
+    PUBSUB_EMULATOR_HOST="127.0.0.1:1",  # nothing listens here; a test that needs Pub/Sub names its own
+    NO_GCE_CHECK="true",
+    METADATA_SERVER_DETECTION="none",
+    GRPC_VERBOSITY="NONE",
+    GRPC_ENABLE_FORK_SUPPORT="0",
+)
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    """This worker's Postgres. A test that crashes or freezes one starts a `Cluster` of its own."""
+    folder = tmp_path_factory.mktemp("postgres")
+    with Cluster(folder) as running:
+        yield running
+        running.crash()  # quicker than a checkpoint of data that nobody wants
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def database_url(request):
+    """A fresh, empty database."""
+    server = os.environ.get("JOR_EL_POSTGRES_TEST_URL") or request.getfixturevalue("cluster").url
+    name = f"jorel_test_{secrets.token_hex(6)}"
+    with psycopg.connect(server, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    yield _with_database(server, name)
+    with psycopg.connect(server, autocommit=True) as connection:
+        connection.execute(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
+
+
+def _with_database(server, name):
+    if "://" not in server or "dbname=" in server:
+        return psycopg.conninfo.make_conninfo(server, dbname=name)
+    parts = urlsplit(server)
+    return f"{parts.scheme}://{parts.netloc}/{name}" + (f"?{parts.query}" if parts.query else "")
