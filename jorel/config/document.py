@@ -1,0 +1,106 @@
+"""YAML as it was typed: every scalar is text, and every value knows its line."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+Location = tuple[str | int, ...]
+
+MAX_BYTES = 4_000_000
+_MAX_VALUES = 500_000  # aliases can make a small file stand for a huge one
+_MAX_DEPTH = 64
+
+
+class Bare(str):
+    """A scalar without quotes, which may stand for a number, a boolean or null where the schema wants JSON."""
+
+
+class Unreadable(Exception):
+    def __init__(self, line: int, reason: str) -> None:
+        self.line, self.reason = line, reason
+
+
+@dataclass
+class Document:
+    value: Any = None
+    problems: list[tuple[int, str]] = field(default_factory=list)
+    _lines: dict[Location, int] = field(default_factory=dict)
+
+    def line(self, location: Location) -> int:
+        """The line of the value, or of the nearest one that holds it."""
+        known: Location = ()
+        for part in location:
+            if (*known, part) in self._lines:
+                known = (*known, part)
+        return self._lines.get(known, 1)
+
+    def _convert(self, node: yaml.Node, location: Location, line: int) -> Any:
+        self._lines[location] = line
+        if len(self._lines) > _MAX_VALUES or len(location) > _MAX_DEPTH:
+            raise Unreadable(line, f"the file holds over {_MAX_VALUES:,} values, or nests over {_MAX_DEPTH} deep")
+        if node.tag.startswith("!"):
+            raise Unreadable(line, f"a value that starts with ! needs quotes around it ({node.tag})")
+        if isinstance(node, yaml.ScalarNode):
+            return node.value if node.style else Bare(node.value) if node.value else None
+        if isinstance(node, yaml.SequenceNode):
+            return [self._convert(item, (*location, index), _line(item)) for index, item in enumerate(node.value)]
+        pairs = self._pairs(node, len(location))
+        return {name: self._convert(value, (*location, name), _line(key)) for name, (key, value) in pairs.items()}
+
+    def _pairs(self, node: yaml.Node, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+        if not isinstance(node, yaml.MappingNode) or depth > _MAX_DEPTH:
+            raise Unreadable(_line(node), "<< must name another mapping")
+        pairs: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise Unreadable(_line(key), "a key must be plain text; quote a value that starts with {")
+            if key.value == "<<" and not key.style:
+                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    merged = self._pairs(source, depth + 8) | merged
+            elif key.value in pairs:
+                self.problems.append(
+                    (_line(key), f"{key.value!r} is repeated; it is first on line {_line(pairs[key.value][0])}")
+                )
+            else:
+                pairs[key.value] = key, value
+        return merged | pairs
+
+
+def read_document(source: bytes | str) -> Document:
+    if len(source) > MAX_BYTES:
+        raise Unreadable(1, f"the file is over {MAX_BYTES:,} bytes")
+    try:
+        # A trailing `---` opens an empty document, which says nothing.
+        nodes = [node for node in yaml.compose_all(source, yaml.BaseLoader) if node.value]
+    except yaml.reader.ReaderError as error:
+        line = len(source[: error.position + 1].splitlines())
+        cause = "holds a control character" if error.encoding == "unicode" else "is not UTF-8"
+        raise Unreadable(line, f"the file {cause}: save it as UTF-8 text") from None
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        raise Unreadable(mark.line + 1 if mark else 1, _explain(error)) from None
+    except RecursionError:
+        raise Unreadable(1, f"the file nests over {_MAX_DEPTH} deep") from None
+    if not nodes:
+        raise Unreadable(1, "the file is empty: it needs project-id, ingress-subscription and default")
+    if len(nodes) > 1:
+        raise Unreadable(_line(nodes[1]), "a second YAML document starts here: remove the --- above it")
+    document = Document()
+    document.value = document._convert(nodes[0], (), _line(nodes[0]))
+    return document
+
+
+def _explain(error: yaml.MarkedYAMLError) -> str:
+    problem = str(error.problem)
+    if "'\\t'" in problem:
+        return "YAML allows no tab here: use spaces"
+    if "mapping values" in problem:
+        return "not valid YAML: check the indentation and the space after each key's colon, and quote a value that holds ': '"
+    context = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
+    return f"not valid YAML: {problem}{context}"
+
+
+def _line(node: yaml.Node) -> int:
+    return int(node.start_mark.line) + 1

@@ -1,0 +1,137 @@
+"""The kinds of value that a config holds. Each arrives as text, and is converted here."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+
+from jorel.core.limits import MAX_VALUE_BYTES
+from jorel.core.times import TEN_YEARS, parse_duration
+
+T = TypeVar("T")
+
+
+def nearest(word: str, names: list[str]) -> str:
+    near = get_close_matches(word.lower(), names, 1, 0.5)
+    return f"did you mean {near[0]!r}?" if near else f"it can be {', '.join(names)}"
+
+
+@dataclass
+class UnknownKey:
+    """Stands in for the value of an unknown key, so that its error can name the valid ones."""
+
+    valid: list[str]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        alias_generator=lambda name: name.rstrip("_").replace("_", "-"),
+        use_attribute_docstrings=True,
+        arbitrary_types_allowed=True,
+        defer_build=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _mark_unknown_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        valid = [str(field.alias) for field in cls.model_fields.values()]
+        return {
+            key: value if key in valid else UnknownKey(valid)
+            for key, value in given.items()
+            if value is not None or key not in valid or key not in _MAY_BE_EMPTY
+        }
+
+
+# Commenting out every entry of a list leaves its key behind. Any other key without a value is an unfinished line.
+_MAY_BE_EMPTY = ("routing", "tests", "schedules", "expect", "attributes", "pipelines")
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError("has no value" if value is None else "must be a single value, not a list or a mapping")
+    return str.__str__(value)
+
+
+def _duration(value: Any) -> int:
+    try:
+        duration = parse_duration(text(value))
+    except ValueError as error:
+        raise ValueError(f"{value!r} {error}" if isinstance(value, str) else str(error)) from None
+    if not 0 <= duration <= TEN_YEARS:
+        raise ValueError(f"{value!r} must be between zero and 10 years")
+    return duration
+
+
+def _positive(duration: int) -> int:
+    if not duration:
+        raise ValueError("must be longer than zero")
+    return duration
+
+
+def _name(value: Any) -> str:
+    name = text(value)
+    if not name or len(name.encode(errors="replace")) > MAX_VALUE_BYTES:
+        raise ValueError(f"must be 1 to {MAX_VALUE_BYTES:,} bytes long")
+    # Each of these would look right in an editor and never match a message.
+    if name != name.strip() or any(unicodedata.category(character)[0] == "C" for character in name):
+        raise ValueError(f"{name!a} holds an invisible character: retype it")
+    if name[0] in "\u2018\u201c\u201e" and name[-1] in "\u2019\u201d\u201c":
+        raise ValueError(f"{name} is in curly quotes: use straight ones")
+    return name
+
+
+def _resource(kind: str) -> Any:
+    pattern = re.compile(rf"(projects/[^/\s]{{1,100}}/{kind}s/)?(?!goog)[A-Za-z][\w.~+%-]{{2,254}}", re.ASCII)
+
+    def check(value: Any) -> str:
+        if not pattern.fullmatch(name := text(value)):
+            raise ValueError(
+                f"{name!a} is not a Pub/Sub {kind}: write projects/P/{kind}s/NAME or NAME, which is 3 to 255 "
+                "letters, digits or -_.~+%, starts with a letter and does not start with goog"
+            )
+        return name
+
+    return BeforeValidator(check)
+
+
+def _project(value: Any) -> str:
+    if not re.fullmatch(r"[\w.:-]{1,100}", name := text(value), re.ASCII):
+        raise ValueError(f"{name!a} is not a Google Cloud project id")
+    return name
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _distinct(values: list[T]) -> list[T]:
+    if len(set(values)) < len(values):
+        raise ValueError(f"lists {next(value for value in values if values.count(value) > 1)!r} twice")
+    return values
+
+
+# An editor reads `007` as a number and `no` as a boolean, so the JSON Schema allows those where Jor-El reads text.
+SCALAR: dict[str, Any] = {"type": ["string", "number", "boolean"]}
+_ONE_OR_MORE = WithJsonSchema({"anyOf": [SCALAR, {"type": "array", "items": SCALAR, "minItems": 1}]})
+
+Text = Annotated[str, BeforeValidator(text), WithJsonSchema(SCALAR)]
+Name = Annotated[str, BeforeValidator(_name), WithJsonSchema(SCALAR)]
+Duration = Annotated[
+    int, BeforeValidator(_duration), WithJsonSchema({"type": ["string", "number"], "examples": ["90s"]})
+]
+Period = Annotated[Duration, AfterValidator(_positive)]
+Project = Annotated[str, BeforeValidator(_project), WithJsonSchema({"type": ["string", "number"]})]
+Topic = Annotated[str, _resource("topic")]
+Subscription = Annotated[str, _resource("subscription")]
+OneOrMore = Annotated[list[T], Field(min_length=1), BeforeValidator(_listed), AfterValidator(_distinct), _ONE_OR_MORE]
+
+
+def resource_path(project: str, kind: str, name: str) -> str:
+    return name if "/" in name else f"projects/{project}/{kind}s/{name}"

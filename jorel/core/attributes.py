@@ -1,0 +1,73 @@
+"""Reading Jor-El's own attributes off an input, and naming what is wrong with them."""
+
+import re
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+
+from jorel.core.limits import is_googles
+from jorel.core.message import AGGREGATION_ID, CONTROL, DELAY, DELIVER_AT, Message
+from jorel.core.plan import Control
+from jorel.core.times import TEN_YEARS, parse_duration, parse_instant
+
+
+class BadInput(Exception):
+    """The reason why an input is a dead letter."""
+
+
+def is_reserved(name: str) -> bool:
+    """Whether an attribute speaks to Jor-El or to Pub/Sub, and so does not go out."""
+    return name in (DELAY, DELIVER_AT) or name.startswith("jorel-") or is_googles(name)
+
+
+def own_due(message: Message) -> int | None:
+    """The later of the message's `delay` and `deliver-at`."""
+    attributes, published = message.attributes, message.publish_time
+    dues = []
+    if DELAY in attributes:
+        dues.append(_read(DELAY, attributes[DELAY], parse_duration, published, published))
+    if DELIVER_AT in attributes:
+        dues.append(_read(DELIVER_AT, attributes[DELIVER_AT], parse_instant, 0, published))
+    return max(0, *dues) if dues else None
+
+
+def _read(name: str, text: str, parse: Callable[[str], int], origin: int, published: int) -> int:
+    try:
+        value = parse(text)
+    except ValueError as error:
+        raise BadInput(f"{name} {text[:60]!r} {error}") from None
+    if origin + value <= published + TEN_YEARS:
+        return origin + value
+    if name == DELAY and abs(value - published) < TEN_YEARS:
+        slip = ": it looks like a Unix time, which belongs in deliver-at"
+    elif origin + value // 1000 <= published + TEN_YEARS:
+        slip = ": it looks like milliseconds, and the unit is seconds"
+    else:
+        slip = ": the unit is seconds"
+    raise BadInput(f"{name} {text[:60]!r} is over 10 years ahead{slip}")
+
+
+def control_of(message: Message) -> Control | None:
+    text = message.attributes.get(CONTROL)
+    if text is None:
+        return None
+    try:
+        control = Control(text)
+    except ValueError:
+        known = [control.value for control in Control]
+        hint = "".join(f" (did you mean {name!r}?)" for name in get_close_matches(text.lower(), known, 1))
+        raise BadInput(f"unknown {CONTROL} {text[:60]!r}{hint}: it can be {', '.join(known)}") from None
+    if not message.attributes.get(AGGREGATION_ID):
+        raise BadInput(f"{CONTROL} {text!r} needs an {AGGREGATION_ID}{_slip(message.attributes, [AGGREGATION_ID])}")
+    return control
+
+
+def no_time(message: Message, route: str) -> BadInput:
+    slip = _slip(message.attributes, [DELAY, DELIVER_AT, CONTROL])
+    return BadInput(f"no {DELAY} or {DELIVER_AT} attribute, and route {route!r} gives no time of its own{slip}")
+
+
+def _slip(names: Iterable[str], wanted: list[str]) -> str:
+    for name in names:
+        if name not in wanted and (near := get_close_matches(re.sub("[_ ]", "-", name[:40].lower()), wanted, 1, 0.7)):
+            return f" (it has {name[:40]!r}: did you mean {near[0]!r}?)"
+    return ""
