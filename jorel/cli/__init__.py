@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from jorel.cli import configuration, service
+from jorel.cli import configuration, dead_letters, service
 from jorel.cli.terminal import printable
 from jorel.errors import JorelError
 
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 app.add_typer(service.commands)
 app.add_typer(configuration.commands)
+app.add_typer(dead_letters.commands, name="dead-letters")
 
 
 def main() -> None:

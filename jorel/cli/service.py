@@ -1,3 +1,57 @@
+"""Running the service, and preparing its database."""
+
+import signal
+import sys
+from typing import Annotated
+
 import typer
 
+from jorel.cli.options import DEFAULT_CONFIG, ConfigPath
+
 commands = typer.Typer()
+
+
+@commands.command()
+def run(config: ConfigPath = DEFAULT_CONFIG) -> None:
+    """Run one replica."""
+    # Nothing is in hand while the imports load, so a stop then is a clean one too.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    from jorel.config import load_config
+    from jorel.config.settings import Settings
+
+    loaded, url = load_config(config), Settings().require_postgres_url()
+
+    import uvloop
+
+    from jorel.service.logs import configure_logs
+    from jorel.service.replica import run_replica, stop_on_signals
+
+    async def serve() -> None:
+        await run_replica(loaded, url, stop_on_signals())
+
+    configure_logs()
+    uvloop.run(serve())
+
+
+@commands.command()
+def migrate(
+    sql: Annotated[bool, typer.Option("--sql", help="Print the SQL that creates the tables instead.")] = False,
+) -> None:
+    """Create or upgrade the tables."""
+    import asyncio
+    from contextlib import aclosing
+
+    from jorel.config.settings import Settings
+    from jorel.store.database import Database
+    from jorel.store.migrate import create_tables_sql
+    from jorel.store.startup import upgrade
+    from jorel.store.version import REVISION
+
+    async def apply() -> bool:
+        async with aclosing(Database(Settings().require_postgres_url())) as database:
+            return await upgrade(database)
+
+    if sql:
+        print(create_tables_sql(), end="")
+    else:
+        print(f"The tables are {'now' if asyncio.run(apply()) else 'already'} at version {REVISION}.")

@@ -97,7 +97,7 @@ def _explain(error: yaml.MarkedYAMLError) -> str:
     if "'\\t'" in problem:
         return "YAML allows no tab here: use spaces"
     if "mapping values" in problem:
-        return "not valid YAML: check the indentation and the space after each key's colon, and quote a value that holds ': '"
+        return "not valid YAML: check the indentation and the space after each key, and quote a value that holds ': '"
     context = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
     return f"not valid YAML: {problem}{context}"
 

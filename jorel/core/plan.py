@@ -56,7 +56,6 @@ class DeadLetter(Struct):
     route: str = ""
     stage: Stage = Stage.INPUT
     place: str = ""  # a member's window, or an output's topic
-    output_id: bytes | None = None
     cancelled: bool = False
 
 

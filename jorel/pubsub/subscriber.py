@@ -50,7 +50,7 @@ class Delivery:
 
 class Subscriber:
     def __init__(self, channel: Channel, subscription: str) -> None:
-        self._channel, self._subscription = channel, subscription
+        self._channel, self.subscription = channel, subscription
         self._client_id = uuid.uuid4().hex
         self._acks = Acks(channel, subscription)
         self._outage = Outage("pulling", {"subscription": subscription})
@@ -134,12 +134,12 @@ class Subscriber:
                 break
             self._accepted = self._accepted or stream.answered or time.monotonic() - stream.opened > _SURELY_ACCEPTED
             if error and not self._accepted and error.code() in _ADVICE:
-                raise JorelError(f"subscription {self._subscription} {_ADVICE[error.code()]}")
+                raise JorelError(f"subscription {self.subscription} {_ADVICE[error.code()]}")
             failed = error and not stream.answered and time.monotonic() - stream.opened < _SURELY_ACCEPTED
             await asyncio.sleep(self._outage.failed(describe(error)) if failed else 0.02)
 
     async def _read_one_stream(self) -> tuple[Stream, RpcError | None]:
-        stream = Stream(self._channel, self._subscription, self._client_id, self._deadline)
+        stream = Stream(self._channel, self.subscription, self._client_id, self._deadline)
         self._streams.add(stream)
         try:
             async with aclosing(stream.responses()) as responses:

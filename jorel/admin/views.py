@@ -1,0 +1,33 @@
+"""How a stored message is shown."""
+
+from base64 import b64encode
+from datetime import datetime
+
+from pydantic import BaseModel
+
+from jorel.core.message import Message
+from jorel.core.times import to_datetime
+
+
+class MessageView(BaseModel):
+    message_id: str
+    publish_time: datetime
+    attributes: dict[str, str]
+    ordering_key: str
+    size: int
+    data: str | None = None
+    """The body as text, with an escape for each byte that is not UTF-8."""
+    data_base64: str | None = None
+    """The exact body."""
+
+
+def view(message: Message, *, with_body: bool) -> dict[str, object]:
+    return {
+        "message_id": message.message_id,
+        "publish_time": to_datetime(message.publish_time),
+        "attributes": message.attributes,
+        "ordering_key": message.ordering_key,
+        "size": len(message.data),
+        "data": message.data.decode(errors="backslashreplace") if with_body else None,
+        "data_base64": b64encode(message.data).decode() if with_body else None,
+    }

@@ -1,0 +1,146 @@
+from __future__ import annotations
+
+from functools import cache
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from jorel.cli.options import DEFAULT_CONFIG, AsJson, ConfigPath, Yes
+from jorel.cli.stored import confirm, with_database
+from jorel.cli.terminal import parse_attributes, print_json, print_table, printable
+from jorel.errors import JorelError
+
+if TYPE_CHECKING:
+    from jorel.admin.dead_letters import Filter, Replayed
+    from jorel.store.database import Database
+
+commands = typer.Typer(help="List, show, replay or purge messages that could not go on.", no_args_is_help=True)
+
+Ids = Annotated[list[int] | None, typer.Argument(metavar="[ID]...", help="Dead letters, by id.")]
+Route = Annotated[str | None, typer.Option(help="Only those of this route.")]
+Reason = Annotated[str | None, typer.Option(help="Only those whose reason holds this text.")]
+Everything = Annotated[bool, typer.Option("--all", help="Every dead letter.")]
+
+
+@commands.command("list")
+def list_(
+    route: Route = None,
+    reason: Reason = None,
+    limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 1000,
+    after: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Start after this id.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """List dead letters, oldest first."""
+    from jorel.admin.dead_letters import Filter, page
+
+    found = with_database(lambda database: page(database, Filter((), route, reason), limit + 1, after))
+    letters = found[:limit]
+    if as_json:
+        print_json([letter.model_dump(mode="json", exclude={"data", "data_base64"}) for letter in letters])
+    elif letters:
+        rows = (
+            (
+                each.id,
+                f"{each.created:%Y-%m-%dT%H:%M:%SZ}",
+                each.route or None,
+                each.stage,
+                "(cancelled) " * each.cancelled + each.reason,
+            )
+            for each in letters
+        )
+        print_table(["id", "created", "route", "stage", "reason"], rows)
+    else:
+        print("No dead letters.")
+    if len(found) > limit:
+        typer.echo(f"There are more: go on with --after {letters[-1].id}.", err=True)
+
+
+@commands.command()
+def show(letter_id: Annotated[int, typer.Argument(metavar="ID")], as_json: AsJson = False) -> None:
+    """Show one dead letter, whole."""
+    from jorel.admin import dead_letters
+
+    letter = with_database(lambda database: dead_letters.show(database, letter_id)).model_dump(mode="json")
+    if as_json:
+        return print_json(letter)
+    attributes, data = letter.pop("attributes"), letter.pop("data")
+    del letter["data_base64"]
+    lines = [(name, letter.pop(name)) for name in ("id", "reason")] + [each for each in letter.items() if each[1]]
+    lines += [("attribute", f"{name}={value}") for name, value in sorted(attributes.items())] + [("data", data)]
+    return print("\n".join(f"{name.replace('_', ' '):14}{printable(value)}" for name, value in lines))
+
+
+@commands.command()
+def replay(
+    ids: Ids = None,
+    route: Route = None,
+    reason: Reason = None,
+    everything: Everything = False,
+    set_: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Set an attribute first.")
+    ] = None,
+    unset: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Remove an attribute first.")] = None,
+    yes: Yes = False,
+    config: ConfigPath = DEFAULT_CONFIG,
+) -> None:
+    """Run inputs through today's config again, and send outputs to their topic again."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from jorel.admin import dead_letters
+    from jorel.config import load_config
+
+    which, mend = _filter(ids, route, reason, everything), dead_letters.Mend(parse_attributes(set_ or ()), unset or ())
+    pipeline = cache(lambda _: load_config(config).pipeline)
+
+    async def work(database: Database) -> Replayed:
+        total, done = await _agreed(database, which, "Replay", yes), dead_letters.Replayed()
+        console = Console(stderr=True)
+        with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+            task = progress.add_task("Replaying", total=total)
+            async for done in dead_letters.replay(database, which, mend, pipeline):
+                progress.update(task, completed=done.replayed + done.dead_again + done.cancelled)
+        return done
+
+    done = with_database(work)
+    print(f"Replayed {done.replayed:,}." + f" Left {done.cancelled:,} whose key was cancelled." * bool(done.cancelled))
+    if done.dead_again:
+        raise JorelError(f"{done.dead_again:,} failed again, and have new ids: see `jorel dead-letters list`")
+
+
+@commands.command()
+def purge(
+    ids: Ids = None, route: Route = None, reason: Reason = None, everything: Everything = False, yes: Yes = False
+) -> None:
+    """Delete dead letters for good."""
+    from jorel.admin import dead_letters
+
+    which = _filter(ids, route, reason, everything)
+
+    async def work(database: Database) -> int:
+        await _agreed(database, which, "Delete", yes)
+        return max([total async for total in dead_letters.purge(database, which)], default=0)
+
+    print(f"Purged {with_database(work):,}.")
+
+
+def _filter(ids: list[int] | None, route: str | None, reason: str | None, everything: bool) -> Filter:
+    from jorel.admin.dead_letters import Filter
+
+    if not (ids or route is not None or reason or everything):
+        raise JorelError("say which dead letters: give ids, --route, --reason or --all")
+    return Filter(sorted(set(ids or ())), route, reason)
+
+
+async def _agreed(database: Database, which: Filter, verb: str, yes: bool) -> int:
+    """Counts what the filter takes in. It asks first, unless the user named each one."""
+    from jorel.admin.dead_letters import count
+
+    total = await count(database, which)
+    if total < len(which.ids):
+        raise JorelError(
+            f"found only {total} of the dead letters {', '.join(map(str, which.ids))}; nothing was changed"
+        )
+    if total and not which.ids:
+        confirm(f"{verb} {total:,} dead letters?", yes)
+    return total

@@ -1,0 +1,38 @@
+import asyncio
+from collections.abc import Callable
+
+
+class Alarm:
+    """Rings at the earliest time that it has been set to since it last rang, by the database's clock."""
+
+    def __init__(self, now: Callable[[], int]) -> None:
+        self._now = now
+        self._at: int | None = None
+        self._not_before = 0
+        self._changed = asyncio.Event()
+
+    def set(self, at: int | None) -> None:
+        if at is not None and (self._at is None or at < self._at):
+            self._at = at
+            self._changed.set()
+
+    def snooze(self, until: int) -> None:
+        """Keeps it from ringing before `until`. A later call replaces an earlier one."""
+        if until != self._not_before:
+            self._not_before = until
+            self._changed.set()
+
+    async def wait(self) -> int:
+        """Returns the time that it was set to."""
+        while True:
+            self._changed.clear()
+            if self._at is None:
+                await self._changed.wait()
+            elif (remaining := max(self._at, self._not_before) - self._now()) > 0:
+                # The loop's timers count whole milliseconds, and the database's clock may be stepped meanwhile.
+                timer = asyncio.get_running_loop().call_later(min(-(-remaining // 1000) / 1000, 1.0), self._changed.set)
+                await self._changed.wait()
+                timer.cancel()
+            else:
+                at, self._at = self._at, None
+                return at

@@ -1,0 +1,156 @@
+"""Postgres to topics: for each lane, sleep until something is due, lease it, publish it, and settle the lease."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from jorel.core.times import MILLISECOND, SECOND
+from jorel.outage import Outage
+from jorel.pubsub.publisher import Publisher
+from jorel.service.alarm import Alarm
+from jorel.service.delivery import Delivery
+from jorel.service.storage import Storage
+from jorel.store.claim import LEASE, Limits, claim
+from jorel.store.effects import Applied
+from jorel.store.lanes import Lane, LaneKind
+from jorel.store.settle import renew, settle
+
+_BATCH_ROWS = 2_000
+_BATCH_BYTES = 3_000_000  # with protobuf's framing, always within one request
+_MAX_BYTES = 24_000_000  # in flight over all lanes
+_SQUEEZED_BYTES = 100_000  # what an idle lane may still take while slow topics have used that up
+_LEASES_A_LANE = 4
+_CLAIMS_AT_ONCE = 3  # leaves connections for ingest, however many lanes fall due together
+_BREATHER = 2 * MILLISECOND  # between claims on a lane that is keeping up, so that a trickle still forms batches
+_RENEW_AFTER = LEASE / SECOND / 4
+
+
+@dataclass(eq=False)
+class _LaneState:
+    lane: Lane
+    alarm: Alarm
+    outage: Outage
+    leases: int = 0
+    rows: int = _BATCH_ROWS
+    retry_at: int = 0
+
+
+class Dispatcher:
+    def __init__(self, storage: Storage, publisher: Publisher, on_settled: Callable[[Delivery, Applied], None]) -> None:
+        self._storage, self._publisher, self._on_settled = storage, publisher, on_settled
+        self._lanes: dict[Lane, _LaneState] = {}
+        self._claiming = asyncio.Semaphore(_CLAIMS_AT_ONCE)
+        self._publishing: dict[Delivery, asyncio.Task[None]] = {}
+        self._deliveries: set[Delivery] = set()
+        self._claims = self._bytes = 0
+        self._changed = asyncio.Event()
+        self._stopping = False
+        self._tasks = asyncio.TaskGroup()
+
+    async def run(self) -> None:
+        async with self._tasks:
+            while True:
+                await asyncio.sleep(_RENEW_AFTER / 2)
+                await self._renew()
+
+    def expect(self, lane: Lane, due: int, retry_at: int | None = None) -> None:
+        """Tells of a row in the lane that is due then."""
+        if not (state := self._lanes.get(lane)):
+            outage = Outage("publishing", {"route": lane.route, "topic": lane.topic})
+            state = self._lanes[lane] = _LaneState(lane, Alarm(self._storage.now), outage)
+            self._tasks.create_task(self._serve(state))
+        if retry_at is not None and retry_at != state.retry_at:
+            state.retry_at = retry_at
+            state.alarm.snooze(retry_at)
+        state.alarm.set(due)
+
+    async def finish(self, patience: float) -> None:
+        """Claims no more, and settles every lease. Publishes still unanswered after `patience` seconds are given up."""
+        self._stopping = True
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._until(self._is_idle), patience / 2)
+        for delivery in self._deliveries:
+            delivery.stopping = True
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._until(self._is_idle), patience / 2)
+        for task in self._publishing.values():
+            task.cancel()
+        await self._until(self._is_idle)
+
+    async def _serve(self, state: _LaneState) -> None:
+        while True:
+            since = await state.alarm.wait()
+            await self._until(lambda: self._has_room(state))
+            async with self._claiming:
+                if self._stopping:
+                    return
+                self._claims += 1
+                try:
+                    await self._claim(state, since)
+                finally:
+                    self._claims -= 1
+                    self._changed.set()
+
+    def _has_room(self, state: _LaneState) -> bool:
+        return not state.leases or (
+            state.leases < _LEASES_A_LANE and self._bytes < _MAX_BYTES and not state.outage.failures
+        )
+
+    async def _claim(self, state: _LaneState, since: int) -> None:
+        roomy = self._bytes < _MAX_BYTES
+        limits = Limits(state.rows, _BATCH_BYTES if roomy else _SQUEEZED_BYTES, allow_oversize=roomy)
+        asked_at = time.monotonic()
+        claimed = await self._storage.run(claim, state.lane, since, limits)
+        lease, now = claimed.lease, self._storage.now()
+        if claimed.not_before:
+            state.alarm.snooze(claimed.not_before)
+        elif not lease or (len(lease.ids) < limits.rows // 10 and lease.size < limits.size // 10):
+            state.alarm.snooze(max(state.retry_at, now + _BREATHER))
+        state.alarm.set(claimed.next_due)
+        if lease:
+            # A claim locks `rows` rows however few of them fit, so the count follows their size.
+            state.rows = min(_BATCH_ROWS, 2 + 2 * _BATCH_BYTES * len(lease.ids) // lease.size)
+            delivery = Delivery(self._publisher, lease, asked_at)
+            self._deliveries.add(delivery)
+            state.leases += 1
+            self._bytes += lease.size
+            self._tasks.create_task(self._deliver(state, delivery))
+
+    async def _deliver(self, state: _LaneState, delivery: Delivery) -> None:
+        lease, result = delivery.lease, delivery.result
+        publishing = self._publishing[delivery] = self._tasks.create_task(delivery.publish())
+        await asyncio.wait([publishing])
+        del self._publishing[delivery]
+        if result.error:
+            state.outage.failed(result.error)
+        elif result.sent:
+            state.outage.ended()
+        applied, retry_at = await self._storage.run(settle, lease, result)
+        self._deliveries.remove(delivery)
+        state.leases -= 1
+        self._bytes -= lease.size
+        self._changed.set()
+        # Rows that went back are due again, and so may be those that waited behind this lease's sequences.
+        if len(result.sent) < len(lease.ids) or state.lane.kind is LaneKind.ORDERED:
+            self.expect(state.lane, lease.messages[0].due, retry_at)
+        self._on_settled(delivery, applied)
+
+    async def _renew(self) -> None:
+        asked_at = time.monotonic()
+        if slow := [delivery for delivery in self._deliveries if asked_at - delivery.renewed > _RENEW_AFTER]:
+            held = await self._storage.run(renew, [delivery.lease.term for delivery in slow])
+            for delivery in slow:
+                if delivery.lease.term in held:
+                    delivery.renewed = asked_at
+                else:
+                    delivery.stopping = True
+
+    def _is_idle(self) -> bool:
+        return not self._claims and not self._deliveries
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            self._changed.clear()
+            await self._changed.wait()

@@ -1,0 +1,56 @@
+"""What every replica does on the side: find the others' work, report its health, and prune."""
+
+import asyncio
+import time
+
+import structlog
+
+from jorel.core.pipeline import Pipeline
+from jorel.service.dispatch import Dispatcher
+from jorel.service.ingest import Ingest
+from jorel.service.storage import Storage
+from jorel.store import health, lanes, settle, upkeep
+from jorel.store.database import Transaction
+
+log = structlog.get_logger()
+
+_POLL_EVERY = 0.5
+_BEAT_EVERY = 1.0
+_PRUNE_EVERY = 3.0
+_GRACE = 2.0  # after an outage, for the holders of leases that ran out during it to settle or renew them
+
+
+async def poll(storage: Storage, dispatcher: Dispatcher) -> None:
+    """A replica wakes on time for what it stored itself. This finds the rest."""
+    while True:
+        started = time.monotonic()
+        for lane, due, retry_at in await storage.run(lanes.ready_times):
+            dispatcher.expect(lane, due, retry_at)
+        # While a long transaction blocks vacuum, the query wades through dead rows. It must not take over.
+        await asyncio.sleep(min(max(_POLL_EVERY, 5 * (time.monotonic() - started)), 4 * _POLL_EVERY))
+
+
+async def beat(storage: Storage, pipeline: Pipeline, ingest: Ingest) -> None:
+    async def once(tx: Transaction) -> int:
+        released = await settle.release_expired(tx) if storage.steady_for > _GRACE else 0
+        await health.beat(tx, pipeline.name, ingest.keeping_up)
+        return released
+
+    while True:
+        if released := await storage.run(once):
+            log.warning("took back messages from a lease that ran out; some may go out twice", count=released)
+        await asyncio.sleep(_BEAT_EVERY)
+
+
+async def evict(storage: Storage) -> None:
+    """On a loop of its own, since every other may be waiting for the locks that it frees."""
+    while True:
+        await asyncio.sleep(2 * _BEAT_EVERY)
+        if evicted := await storage.run(upkeep.evict_stalled):
+            log.warning("ended the database sessions of a stalled replica", count=evicted)
+
+
+async def prune(storage: Storage, pipeline: Pipeline) -> None:
+    while True:
+        more = await storage.run(upkeep.prune, pipeline)
+        await asyncio.sleep(0 if more else _PRUNE_EVERY)

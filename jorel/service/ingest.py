@@ -1,0 +1,66 @@
+"""Subscription to Postgres: take a batch, plan it, commit the plan, and only then ack."""
+
+import asyncio
+from collections.abc import Callable
+
+import structlog
+
+from jorel.core.health import MAX_LAG, QUIET
+from jorel.core.message import Message
+from jorel.core.pipeline import Pipeline
+from jorel.core.plan import DeadLetter, Plan
+from jorel.core.times import SECOND
+from jorel.pubsub.subscriber import Subscriber
+from jorel.service.storage import Storage
+from jorel.store.database import first_line
+from jorel.store.effects import Applied
+from jorel.store.ingest import ingest
+
+log = structlog.get_logger()
+
+_BATCHES_AT_ONCE = 2  # one is planned while Postgres stores the other
+
+
+class Ingest:
+    def __init__(
+        self, storage: Storage, pipeline: Pipeline, subscriber: Subscriber, on_applied: Callable[[Applied], None]
+    ) -> None:
+        self._storage, self._pipeline, self._subscriber, self._on_applied = storage, pipeline, subscriber, on_applied
+
+    async def run(self) -> None:
+        """Runs until the subscriber is closed, and all that it delivered is stored and acked."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._subscriber.run())
+            for _ in range(_BATCHES_AT_ONCE):
+                tasks.create_task(self._work())
+
+    @property
+    def keeping_up(self) -> bool:
+        return self._subscriber.open_for >= QUIET / SECOND and self._subscriber.oldest_in_hand < MAX_LAG / SECOND
+
+    async def _work(self) -> None:
+        while delivery := await self._subscriber.take():
+            distinct = {message.position: message for message in delivery.messages}
+            await self._store([distinct[position] for position in sorted(distinct)])
+            self._subscriber.ack(delivery)
+            del delivery, distinct  # or an idle worker would keep its last batch in memory
+
+    async def _store(self, inputs: list[Message]) -> None:
+        try:
+            await self._commit(inputs, self._pipeline.plan(inputs, self._storage.now()))
+        except Exception as error:
+            if len(inputs) == 1:
+                log.exception("a message could not be stored", message_id=inputs[0].message_id)
+                letter = DeadLetter(inputs[0], f"could not be stored: {type(error).__name__}: {first_line(error)}")
+                return await self._commit(inputs, Plan(self._storage.now(), dead=[letter]))
+        else:
+            return None
+        middle = len(inputs) // 2
+        await self._store(inputs[:middle])
+        return await self._store(inputs[middle:])
+
+    async def _commit(self, inputs: list[Message], plan: Plan) -> None:
+        positions = [message.position for message in inputs]
+        self._on_applied(
+            await self._storage.run(ingest, self._pipeline, self._subscriber.subscription, positions, plan)
+        )

@@ -1,0 +1,64 @@
+"""Arrays in Postgres's binary form. A batch goes in as one array a column, and psycopg's own dumper is slow at that."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from psycopg import postgres
+from psycopg.adapt import AdaptersMap, Dumper
+from psycopg.pq import Format
+
+_header = struct.Struct("!iiIii").pack
+_length = struct.Struct("!i").pack
+_bigint = struct.Struct("!iq").pack
+_NULL = _length(-1)
+
+
+@dataclass(slots=True)
+class _Array:
+    element: str
+    packed: bytes
+
+
+def byteas(values: Sequence[bytes | None], element: str = "bytea") -> _Array:
+    lengths = [_NULL if value is None else _length(len(value)) for value in values]
+    present = [value or b"" for value in values]
+    return _array(element, len(values), chain.from_iterable(zip(lengths, present, strict=True)))
+
+
+def bigints(values: Sequence[int | None]) -> _Array:
+    return _array("int8", len(values), [_NULL if value is None else _bigint(8, value) for value in values])
+
+
+def texts(values: Sequence[str]) -> _Array:
+    return byteas([value.encode() for value in values], "text")
+
+
+def tids(values: Sequence[bytes]) -> _Array:
+    """Row addresses, as `tidsend(ctid)` gives them. One holds for as long as the row is locked."""
+    return byteas(values, "tid")
+
+
+def _array(element: str, count: int, parts: Any) -> _Array:
+    return _Array(element, b"".join(chain([_header(1, 1, postgres.types[element].oid, count, 1)], parts)))
+
+
+class _ArrayDumper(Dumper):
+    format = Format.BINARY
+
+    def dump(self, array: _Array) -> bytes:
+        return array.packed
+
+    def get_key(self, array: _Array, format: Any) -> Any:
+        return (self.cls, array.element)
+
+    def upgrade(self, array: _Array, format: Any) -> "_ArrayDumper":
+        dumper = _ArrayDumper(self.cls)
+        dumper.oid = postgres.types[array.element].array_oid
+        return dumper
+
+
+adapters = AdaptersMap(postgres.adapters)
+adapters.register_dumper(_Array, _ArrayDumper)

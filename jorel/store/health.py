@@ -1,0 +1,49 @@
+"""The row in which a pipeline's replicas share how far ingest has got."""
+
+from msgspec.structs import astuple, replace
+
+from jorel.core.health import Health
+from jorel.core.pipeline import Pipeline
+from jorel.core.times import SECOND
+from jorel.store.database import Transaction
+
+_COLUMNS = "clock, beat_at, caught_up_at, behind_at, held_since"
+_READ = f"SELECT {_COLUMNS}, catch_up_limit FROM pipelines WHERE name = %s"
+
+
+async def register(tx: Transaction, pipeline: Pipeline) -> None:
+    await tx.execute(
+        f"""
+        INSERT INTO pipelines (name, {_COLUMNS}, catch_up_limit) VALUES (%s, %s, %s, %s, %s, %s, %s)
+        ON CONFLICT (name) DO UPDATE SET catch_up_limit = excluded.catch_up_limit
+        """,
+        pipeline.name,
+        *astuple(Health(0, tx.now, tx.now)),
+        pipeline.catch_up_limit,
+    )
+
+
+async def read(tx: Transaction, pipeline: str) -> Health:
+    return Health(*(await tx.row(_READ, pipeline))[:-1])
+
+
+async def holds(tx: Transaction, pipeline: str) -> bool:
+    *health, limit = await tx.row(_READ, pipeline)
+    return Health(*health).holds(tx.now, limit)
+
+
+async def beat(tx: Transaction, pipeline: str, keeping_up: bool) -> None:
+    for *health, _ in await tx.rows(f"{_READ} FOR UPDATE SKIP LOCKED", pipeline):
+        await _write(tx, pipeline, Health(*health).after_beat(tx.now, keeping_up))
+
+
+async def mark_behind(tx: Transaction, pipeline: str, seen: Health) -> None:
+    if tx.now - seen.behind_at > SECOND // 2:  # sooner would only make batches queue for the row
+        health = Health(*(await tx.row(f"{_READ} FOR UPDATE", pipeline))[:-1])
+        await _write(tx, pipeline, replace(health, behind_at=tx.now).after_beat(tx.now, keeping_up=False))
+
+
+async def _write(tx: Transaction, pipeline: str, health: Health) -> None:
+    await tx.execute(
+        f"UPDATE pipelines SET ({_COLUMNS}) = (%s, %s, %s, %s, %s) WHERE name = %s", *astuple(health), pipeline
+    )

@@ -1,0 +1,175 @@
+"""The first tables."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "pipelines",
+        sa.Column("name", sa.Text(collation="C"), nullable=False),
+        sa.Column("clock", sa.BigInteger(), nullable=False),
+        sa.Column("beat_at", sa.BigInteger(), nullable=False),
+        sa.Column("caught_up_at", sa.BigInteger(), nullable=False),
+        sa.Column("behind_at", sa.BigInteger(), nullable=False),
+        sa.Column("held_since", sa.BigInteger(), nullable=True),
+        sa.Column("catch_up_limit", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+        schema="jorel",
+        comment="How far ingest has got on any replica",
+    )
+    op.create_table(
+        "routes",
+        sa.Column("pipeline", sa.Text(collation="C"), nullable=False),
+        sa.Column("name", sa.Text(collation="C"), nullable=False),
+        sa.Column("paused", sa.Boolean(), server_default=sa.text("false"), nullable=False),
+        sa.Column("next_slot", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.PrimaryKeyConstraint("pipeline", "name"),
+        schema="jorel",
+        comment="Whether a route is paused, and when its rate limit next allows a message",
+    )
+    op.create_table(
+        "route_versions",
+        sa.Column("version", sa.LargeBinary(), nullable=False),
+        sa.Column("pipeline", sa.Text(collation="C"), nullable=False),
+        sa.Column("definition", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("version"),
+        schema="jorel",
+        comment="Each route with a window as it was configured, by content hash, for the windows that it opened",
+    )
+    op.create_table(
+        "receipts",
+        sa.Column("id", sa.LargeBinary(), autoincrement=False, nullable=False),
+        sa.Column("pipeline", sa.Text(collation="C"), nullable=False),
+        sa.Column("received", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        schema="jorel",
+        comment="Inputs and dedup ids that have taken effect; received is by the pipeline's clock",
+    )
+    op.create_index("receipts_by_age", "receipts", ["pipeline", "received"], schema="jorel")
+    op.create_table(
+        "lanes",
+        sa.Column("id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("pipeline", sa.Text(collation="C"), nullable=False),
+        sa.Column("route", sa.Text(collation="C"), nullable=False),
+        sa.Column("topic", sa.Text(collation="C"), nullable=False),
+        sa.Column("kind", sa.Text(collation="C"), nullable=False),
+        sa.Column("failures", sa.Integer(), server_default=sa.text("0"), nullable=False),
+        sa.Column("retry_at", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+        schema="jorel",
+        comment="The queues of the outbox, each with its own backoff",
+    )
+    op.create_table(
+        "outbox",
+        sa.Column("lane", sa.BigInteger(), nullable=False),
+        sa.Column("due", sa.BigInteger(), nullable=False),
+        sa.Column("term", sa.BigInteger(), nullable=True),
+        sa.Column("sequence", sa.BigInteger(), nullable=True),
+        sa.Column("id", sa.LargeBinary(), autoincrement=False, nullable=False),
+        sa.Column("position", sa.LargeBinary(), nullable=False),
+        sa.Column("key", sa.LargeBinary(), nullable=True),
+        sa.Column("message", sa.LargeBinary(), nullable=False),
+        schema="jorel",
+        comment="Outputs that wait to be published; those that share a sequence go out one request at a time",
+    )
+    op.create_index("outbox_by_key", "outbox", ["key"], schema="jorel", postgresql_where=sa.text("key IS NOT NULL"))
+    op.create_index(
+        "outbox_in_order",
+        "outbox",
+        ["lane", "due", "position", "id"],
+        schema="jorel",
+        postgresql_where=sa.text("term IS NULL AND sequence IS NOT NULL"),
+    )
+    op.create_index("outbox_leased", "outbox", ["term"], schema="jorel", postgresql_where=sa.text("term IS NOT NULL"))
+    op.create_index(
+        "outbox_ready", "outbox", ["lane", "due", "id"], schema="jorel", postgresql_where=sa.text("term IS NULL")
+    )
+    op.create_table(
+        "leases",
+        sa.Column("term", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("lane", sa.BigInteger(), nullable=False),
+        sa.Column("expires", sa.BigInteger(), nullable=False),
+        sa.Column("sequences", sa.ARRAY(sa.BigInteger()), nullable=False),
+        sa.PrimaryKeyConstraint("term"),
+        schema="jorel",
+        comment="Batches that some replica is publishing",
+    )
+    op.create_index("leases_by_expiry", "leases", ["expires"], schema="jorel")
+    op.create_index("leases_by_lane", "leases", ["lane"], schema="jorel")
+    op.create_table(
+        "keys",
+        sa.Column("wake", sa.BigInteger(), nullable=True),
+        sa.Column("idle_since", sa.BigInteger(), nullable=True),
+        sa.Column("key", sa.LargeBinary(), nullable=False),
+        sa.Column("pipeline", sa.Text(collation="C"), nullable=False),
+        sa.Column("state", sa.LargeBinary(), nullable=True),
+        sa.PrimaryKeyConstraint("key"),
+        schema="jorel",
+        comment="Each key's control marks and open windows; idle_since is by the pipeline's clock",
+    )
+    op.create_index(
+        "keys_by_age",
+        "keys",
+        ["pipeline", "idle_since"],
+        schema="jorel",
+        postgresql_where=sa.text("idle_since IS NOT NULL"),
+    )
+    op.create_index(
+        "keys_by_wake", "keys", ["pipeline", "wake"], schema="jorel", postgresql_where=sa.text("wake IS NOT NULL")
+    )
+    op.create_table(
+        "members",
+        sa.Column("arrival", sa.BigInteger(), sa.Identity(always=False, cache=100), autoincrement=True, nullable=False),
+        sa.Column("queue", sa.BigInteger(), nullable=False),
+        sa.Column("key", sa.LargeBinary(), nullable=False),
+        sa.Column("rank", sa.LargeBinary(), nullable=False),
+        sa.Column("pipeline", sa.Text(collation="C"), nullable=False),
+        sa.Column("member", sa.LargeBinary(), nullable=False),
+        schema="jorel",
+        comment="Members of open windows that are too many or too large for their key's row",
+    )
+    op.create_index("members_in_order", "members", ["key", "queue", "rank", "arrival"], schema="jorel")
+    op.create_table(
+        "handovers",
+        sa.Column("id", sa.BigInteger(), sa.Identity(always=False), autoincrement=True, nullable=False),
+        sa.Column("pipeline", sa.Text(collation="C"), nullable=False),
+        sa.Column("arrival", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        schema="jorel",
+        comment="Outputs of one window on their way into the next",
+    )
+    op.create_table(
+        "dead_letters",
+        sa.Column("id", sa.BigInteger(), sa.Identity(always=False), autoincrement=True, nullable=False),
+        sa.Column("created", sa.BigInteger(), nullable=False),
+        sa.Column("pipeline", sa.Text(collation="C"), nullable=False),
+        sa.Column("route", sa.Text(collation="C"), nullable=False),
+        sa.Column("stage", sa.Text(collation="C"), nullable=False),
+        sa.Column("place", sa.Text(collation="C"), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("cancelled", sa.Boolean(), nullable=False),
+        sa.Column("key", sa.LargeBinary(), nullable=True),
+        sa.Column("position", sa.LargeBinary(), nullable=False),
+        sa.Column("message", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        schema="jorel",
+        comment="Messages that could not go on, kept whole until they are replayed or purged",
+    )
+    op.create_index(
+        "dead_letters_by_key", "dead_letters", ["key"], schema="jorel", postgresql_where=sa.text("key IS NOT NULL")
+    )
+    op.create_index("dead_letters_by_route", "dead_letters", ["route", "id"], schema="jorel")
+    # These turn over far faster than the defaults expect, and truncating one would lock out its writers.
+    for table in ("receipts", "outbox", "leases", "keys", "members", "handovers", "pipelines", "routes", "lanes"):
+        op.execute(
+            f"ALTER TABLE jorel.{table} SET (autovacuum_vacuum_scale_factor = 0.02, "
+            "autovacuum_vacuum_threshold = 1000, autovacuum_vacuum_cost_limit = 2000, vacuum_truncate = false)"
+        )
+    # Compressing what is about to be deleted costs more than it saves.
+    for table, column in (("outbox", "message"), ("members", "member"), ("keys", "state"), ("handovers", "arrival")):
+        op.execute(f"ALTER TABLE jorel.{table} ALTER {column} SET STORAGE EXTERNAL")

@@ -1,0 +1,69 @@
+"""What happens to a lease after its claim: it is renewed, then settled, or else it expires."""
+
+from dataclasses import dataclass, field
+
+from jorel.core.plan import DeadLetter, Outcome, Plan, Stage
+from jorel.store import lanes
+from jorel.store.arrays import bigints, byteas
+from jorel.store.claim import LEASE, Lease
+from jorel.store.database import Transaction
+from jorel.store.effects import Applied, record
+
+
+@dataclass(slots=True)
+class Result:
+    """What became of a lease's rows, by their index. Those not named here go back to wait."""
+
+    sent: list[int] = field(default_factory=list)
+    dead: dict[int, str] = field(default_factory=dict)
+    error: str | None = None
+
+
+async def settle(tx: Transaction, lease: Lease, result: Result) -> tuple[Applied, int]:
+    """Returns what was recorded, and when the lane may next be tried."""
+    lane, plan = lease.lane, Plan(tx.now)
+    if not await tx.execute("DELETE FROM leases WHERE term = %s", lease.term):
+        return Applied(lane.pipeline, plan), 0
+    plan.outcomes[Outcome.SENT, lane.route] = [lease.messages[index] for index in result.sent]
+    if len(result.sent) == len(lease.ids):
+        await tx.execute("DELETE FROM outbox WHERE term = %s", lease.term)
+    else:
+        done = byteas([lease.ids[index] for index in (*result.sent, *result.dead)])
+        rows = await tx.rows("DELETE FROM outbox WHERE term = %s AND id = ANY (%s) RETURNING id", lease.term, done)
+        present = {output_id for (output_id,) in rows}  # the others were cancelled in flight
+        plan.dead = [
+            DeadLetter(lease.messages[index], reason, lane.route, Stage.OUTPUT, lane.topic)
+            for index, reason in result.dead.items()
+            if lease.ids[index] in present
+        ]
+        await _release(tx, [lease.term])
+    applied, retry_at = await record(tx, lane.pipeline, plan), 0
+    if result.error:
+        retry_at = await lanes.back_off(tx, lane, lease.failures, result.error)
+    elif lease.failures and (result.sent or result.dead):
+        await lanes.recover(tx, lane)
+    return applied, retry_at
+
+
+async def renew(tx: Transaction, terms: list[int]) -> set[int]:
+    """Returns the terms that still hold."""
+    rows = await tx.rows(
+        "UPDATE leases SET expires = %s WHERE term = ANY (%s) RETURNING term", tx.now + LEASE, bigints(terms)
+    )
+    return {term for (term,) in rows}
+
+
+async def release_expired(tx: Transaction) -> int:
+    rows = await tx.rows(
+        """
+        DELETE FROM leases
+        WHERE term = ANY (ARRAY(SELECT term FROM leases WHERE expires < %s LIMIT 20 FOR UPDATE SKIP LOCKED))
+        RETURNING term
+        """,
+        tx.now,
+    )
+    return await _release(tx, [term for (term,) in rows]) if rows else 0
+
+
+async def _release(tx: Transaction, terms: list[int]) -> int:
+    return await tx.execute("UPDATE outbox SET term = NULL WHERE term = ANY (%s)", bigints(terms))

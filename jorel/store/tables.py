@@ -1,0 +1,178 @@
+"""Every table. Times are microseconds since the Unix epoch, by the database's clock.
+
+Whatever comes from a message is bytes, because text refuses NUL. Messages and states are MessagePack.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    ARRAY,
+    BigInteger,
+    Boolean,
+    Column,
+    Identity,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
+
+from jorel.store.version import SCHEMA
+
+metadata = MetaData(schema=SCHEMA)
+Name = Text(collation="C")
+
+
+def _required(name: str, kind: Any, *more: Any, **options: Any) -> Column[Any]:
+    return Column(name, kind, *more, nullable=False, autoincrement=bool(more), **options)
+
+
+pipelines = Table(
+    "pipelines",
+    metadata,
+    _required("name", Name, primary_key=True),
+    _required("clock", BigInteger),
+    _required("beat_at", BigInteger),
+    _required("caught_up_at", BigInteger),
+    _required("behind_at", BigInteger),
+    Column("held_since", BigInteger),
+    _required("catch_up_limit", BigInteger),
+    comment="How far ingest has got on any replica",
+)
+
+routes = Table(
+    "routes",
+    metadata,
+    _required("pipeline", Name, primary_key=True),
+    _required("name", Name, primary_key=True),
+    _required("paused", Boolean, server_default=text("false")),
+    _required("next_slot", BigInteger, server_default=text("0")),
+    comment="Whether a route is paused, and when its rate limit next allows a message",
+)
+
+route_versions = Table(
+    "route_versions",
+    metadata,
+    _required("version", LargeBinary, primary_key=True),
+    _required("pipeline", Name),
+    _required("definition", LargeBinary),
+    comment="Each route with a window as it was configured, by content hash, for the windows that it opened",
+)
+
+receipts = Table(
+    "receipts",
+    metadata,
+    _required("id", LargeBinary, primary_key=True),
+    _required("pipeline", Name),
+    _required("received", BigInteger),
+    Index("receipts_by_age", "pipeline", "received"),
+    comment="Inputs and dedup ids that have taken effect; received is by the pipeline's clock",
+)
+
+lanes = Table(
+    "lanes",
+    metadata,
+    _required("id", BigInteger, primary_key=True),
+    _required("pipeline", Name),
+    _required("route", Name),
+    _required("topic", Name),
+    _required("kind", Name),
+    _required("failures", Integer, server_default=text("0")),
+    _required("retry_at", BigInteger, server_default=text("0")),
+    Column("error", Text),
+    comment="The queues of the outbox, each with its own backoff",
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    _required("lane", BigInteger),
+    _required("due", BigInteger),
+    Column("term", BigInteger),
+    Column("sequence", BigInteger),
+    _required("id", LargeBinary),
+    _required("position", LargeBinary),
+    Column("key", LargeBinary),
+    _required("message", LargeBinary),
+    Index("outbox_ready", "lane", "due", "id", postgresql_where=text("term IS NULL")),
+    Index(
+        "outbox_in_order",
+        "lane",
+        "due",
+        "position",
+        "id",
+        postgresql_where=text("term IS NULL AND sequence IS NOT NULL"),
+    ),
+    Index("outbox_leased", "term", postgresql_where=text("term IS NOT NULL")),
+    Index("outbox_by_key", "key", postgresql_where=text("key IS NOT NULL")),
+    comment="Outputs that wait to be published; those that share a sequence go out one request at a time",
+)
+
+leases = Table(
+    "leases",
+    metadata,
+    _required("term", BigInteger, primary_key=True),
+    _required("lane", BigInteger),
+    _required("expires", BigInteger),
+    _required("sequences", ARRAY(BigInteger)),
+    Index("leases_by_lane", "lane"),
+    Index("leases_by_expiry", "expires"),
+    comment="Batches that some replica is publishing",
+)
+
+keys = Table(
+    "keys",
+    metadata,
+    Column("wake", BigInteger),
+    Column("idle_since", BigInteger),
+    _required("key", LargeBinary, primary_key=True),
+    _required("pipeline", Name),
+    Column("state", LargeBinary),
+    Index("keys_by_wake", "pipeline", "wake", postgresql_where=text("wake IS NOT NULL")),
+    Index("keys_by_age", "pipeline", "idle_since", postgresql_where=text("idle_since IS NOT NULL")),
+    comment="Each key's control marks and open windows; idle_since is by the pipeline's clock",
+)
+
+members = Table(
+    "members",
+    metadata,
+    _required("arrival", BigInteger, Identity(cache=100)),
+    _required("queue", BigInteger),
+    _required("key", LargeBinary),
+    _required("rank", LargeBinary),
+    _required("pipeline", Name),
+    _required("member", LargeBinary),
+    Index("members_in_order", "key", "queue", "rank", "arrival"),
+    comment="Members of open windows that are too many or too large for their key's row",
+)
+
+handovers = Table(
+    "handovers",
+    metadata,
+    _required("id", BigInteger, Identity(), primary_key=True),
+    _required("pipeline", Name),
+    _required("arrival", LargeBinary),
+    comment="Outputs of one window on their way into the next",
+)
+
+dead_letters = Table(
+    "dead_letters",
+    metadata,
+    _required("id", BigInteger, Identity(), primary_key=True),
+    _required("created", BigInteger),
+    _required("pipeline", Name),
+    _required("route", Name),
+    _required("stage", Name),
+    _required("place", Name),
+    _required("reason", Text),
+    _required("cancelled", Boolean),
+    Column("key", LargeBinary),
+    _required("position", LargeBinary),
+    _required("message", LargeBinary),
+    Index("dead_letters_by_key", "key", postgresql_where=text("key IS NOT NULL")),
+    Index("dead_letters_by_route", "route", "id"),
+    comment="Messages that could not go on, kept whole until they are replayed or purged",
+)

@@ -1,0 +1,42 @@
+"""Keeping the tables small, and the locks free."""
+
+from jorel.core.pipeline import Pipeline
+from jorel.store import health
+from jorel.store.database import APPLICATION, STALL_SECONDS, Transaction
+
+PRUNE_ROWS = 5_000
+_AGES = {"receipts": "received", "keys": "idle_since"}
+
+
+async def prune(tx: Transaction, pipeline: Pipeline) -> bool:
+    """Deletes one batch of what is older than the dedup window, and says whether there may be more."""
+    cutoff = (await health.read(tx, pipeline.name)).clock_at(tx.now) - pipeline.dedup_window
+    counts = [
+        await tx.execute(
+            f"""
+            DELETE FROM {table} WHERE ctid = ANY (ARRAY(
+                SELECT ctid FROM {table} WHERE pipeline = %s AND {age} < %s
+                ORDER BY {age} LIMIT %s FOR UPDATE SKIP LOCKED
+            ))
+            """,
+            pipeline.name,
+            cutoff,
+            PRUNE_ROWS,
+        )
+        for table, age in _AGES.items()
+    ]
+    return PRUNE_ROWS in counts
+
+
+async def evict_stalled(tx: Transaction) -> int:
+    """Ends the sessions of replicas that froze in the middle of a statement, where no timeout of Postgres's reaches."""
+    return await tx.execute(
+        """
+        SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+        WHERE datname = current_database() AND usename = current_user AND application_name = %s
+            AND state = 'active' AND wait_event IN ('ClientRead', 'ClientWrite') AND backend_xid IS NOT NULL
+            AND state_change < clock_timestamp() - make_interval(secs => %s)
+        """,
+        APPLICATION,
+        STALL_SECONDS,
+    )
