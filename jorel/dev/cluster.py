@@ -73,6 +73,9 @@ class Cluster:
         """Names the password's file in place of the password."""
         return f"postgresql://{_ROLE}@127.0.0.1:{self.port}/postgres?passfile={quote(str(self._passfile))}"
 
+    def is_named_by(self, url: str) -> bool:
+        return url.endswith(f"?passfile={quote(str(self._passfile))}")
+
     @property
     def pid(self) -> int:
         return int((self._data / "postmaster.pid").read_text().partition("\n")[0])

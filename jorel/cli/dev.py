@@ -1,0 +1,140 @@
+"""Running Jor-El on one machine."""
+
+import functools
+import os
+import shlex
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from jorel.cli.options import DEFAULT_CONFIG, ConfigPath
+from jorel.cli.terminal import print_table, printable
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from jorel.config import Config
+    from jorel.core.message import Message
+
+commands = typer.Typer()
+
+_INDEPENDENT_COMMANDS = {"run", "dev", "demo", "check", "schema", "test"}
+_LINES_A_BATCH = 20
+
+
+def join_running_dev(context: typer.Context) -> None:
+    """Runs before every command, so that a second terminal needs no variables."""
+    from jorel.dev import workspace
+
+    if context.invoked_subcommand not in _INDEPENDENT_COMMANDS and workspace.join():
+        print("Using the `jorel dev` that runs in this folder.", file=sys.stderr)
+
+
+@commands.command()
+def dev(
+    config_path: ConfigPath = DEFAULT_CONFIG,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The built-in Pub/Sub's port; 0 takes any.")] = 8085,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Do not print each output.")] = False,
+) -> None:
+    """Run a replica with a private Postgres and a built-in Pub/Sub.
+
+    Data is kept in .jorel. If JOR_EL_POSTGRES_URL or PUBSUB_EMULATOR_HOST is set, that server is used instead.
+    """
+    import asyncio
+
+    from jorel.cli.live import run_until_stopped
+    from jorel.config import load_config
+    from jorel.config.settings import Settings
+    from jorel.dev import workspace
+    from jorel.dev.stack import STARTER_CONFIG, local_postgres, local_pubsub
+    from jorel.service.replica import run_replica
+
+    if config_path == DEFAULT_CONFIG and not config_path.exists():
+        config_path = STARTER_CONFIG
+        print(f"No config.yaml here, so the starter config runs. To change it: cp {_quoted(config_path)} config.yaml")
+    config, own_url = load_config(config_path), Settings().postgres_url
+
+    async def serve(stop: asyncio.Event) -> None:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, stop.set)  # or Postgres outlives the terminal
+        async with (
+            local_pubsub(config, port, os.environ.get("PUBSUB_EMULATOR_HOST")) as host,
+            local_postgres(workspace.FOLDER / "postgres", own_url) as url,
+        ):
+            path = str(config_path.absolute())
+            workspace.share({"PUBSUB_EMULATOR_HOST": host, "JOR_EL_POSTGRES_URL": url, "JOR_EL_CONFIG": path})
+            _greet(config, host, None if url == own_url else url)
+            await run_replica(config, url, stop, None if quiet else functools.partial(_print_outputs, stop))
+
+    with workspace.claimed():
+        run_until_stopped(serve)
+
+
+@commands.command()
+def demo() -> None:
+    """Send a few messages through a throwaway replica, and watch them arrive."""
+    from jorel.cli.live import run_until_stopped
+    from jorel.dev.demo import run_demo
+
+    run_until_stopped(lambda stop: run_demo(stop, functools.partial(print, flush=True)))
+
+
+@commands.command()
+def setup(config_path: ConfigPath = DEFAULT_CONFIG) -> None:
+    """Create the config's topics and subscriptions.
+
+    Each output topic gets a subscription TOPIC-subs, for `receive` and `load`. What exists is left as it is.
+    """
+    import asyncio
+
+    from jorel.config import load_config
+    from jorel.dev.resources import create_resources
+    from jorel.pubsub.wire import open_channel
+
+    config = load_config(config_path)
+
+    async def create() -> dict[str, bool]:
+        async with open_channel() as channel:
+            return await create_resources(channel, config)
+
+    created = asyncio.run(create())
+    print_table(["resource", "state"], [(path, "created" if new else "exists") for path, new in created.items()])
+
+
+def _greet(config: "Config", host: str, url: str | None) -> None:
+    """`url` is None if it is the user's own, which may hold a password."""
+    from jorel.dev.resources import output_topics, short_name, subscription_on
+
+    lines = [f"Jor-El is running, in project {config.project_id}. Ctrl-C stops it.", ""]
+    lines.append(f"  in   {short_name(config.ingress_topic)}")
+    for topic in output_topics(config):
+        lines.append(f"  out  {short_name(topic)}, with subscription {short_name(subscription_on(config, topic))}")
+    lines += ["", "In another terminal, in this folder:", "", "  jorel publish hello --delay 5", ""]
+    lines += ["For your own programs, or from another folder:", "", f"  export PUBSUB_EMULATOR_HOST={_quoted(host)}"]
+    lines += [
+        f"  export JOR_EL_POSTGRES_URL={_quoted(url)}" if url else "  # and your JOR_EL_POSTGRES_URL",
+        "",
+    ]
+    print("\n".join(lines), flush=True)
+
+
+def _quoted(value: str | Path) -> str:
+    return printable(shlex.quote(str(value)))
+
+
+def _print_outputs(stop: "asyncio.Event", topic: str, messages: "list[Message]") -> None:
+    from jorel.cli.live import message_line
+
+    # A terminal cannot keep up with a flood, and would hold the replica back.
+    shown = messages[:_LINES_A_BATCH] if sys.stdout.isatty() else messages
+    now = time.time_ns() // 1000
+    lines = [message_line(now, topic, message) for message in shown]
+    if len(shown) < len(messages):
+        lines.append(f"... and {len(messages) - len(shown):,} more")
+    try:
+        print("\n".join(lines), flush=True)
+    except OSError:  # the pipe's reader or the terminal has gone
+        stop.set()

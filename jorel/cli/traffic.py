@@ -1,0 +1,235 @@
+"""Sending and reading messages."""
+
+import base64
+import json
+import os
+import secrets
+import sys
+import time
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from jorel.cli.options import DEFAULT_CONFIG, AsJson, ConfigPath
+from jorel.cli.terminal import parse_attributes, print_json, printable
+from jorel.errors import JorelError
+
+if TYPE_CHECKING:
+    from jorel.core.message import Message
+    from jorel.core.pipeline import Pipeline
+
+commands = typer.Typer()
+
+
+class Half(StrEnum):
+    PUBLISH = "publish"
+    RECEIVE = "receive"
+
+
+@commands.command()
+def publish(
+    data: Annotated[str, typer.Argument(help="The body; - reads it from standard input.")] = "",
+    delay: Annotated[str | None, typer.Option("--delay", "-d", help="Such as 90, 500ms or 1h30m.")] = None,
+    deliver_at: Annotated[str | None, typer.Option(help="RFC 3339 with an offset, or Unix seconds.")] = None,
+    message_type: Annotated[str | None, typer.Option("--type", "-t", help="The message-type.")] = None,
+    aggregation_id: Annotated[str | None, typer.Option("--id", help="The aggregation-id.")] = None,
+    control: Annotated[str | None, typer.Option(help="The jorel-control: cancel, replace or flush.")] = None,
+    pairs: Annotated[list[str] | None, typer.Option("--attribute", "-a", help="NAME=VALUE; may be repeated.")] = None,
+    ordering_key: Annotated[str, typer.Option(help="Pub/Sub's ordering key.")] = "",
+    file: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="Read the body from here.")] = None,
+    config_path: ConfigPath = DEFAULT_CONFIG,
+) -> None:
+    """Send one message to the ingress topic."""
+    import asyncio
+
+    from jorel.config import load_config
+    from jorel.core import limits
+    from jorel.core import message as names
+    from jorel.dev.traffic import send
+    from jorel.pubsub.wire import open_channel
+
+    config = load_config(config_path)
+    named = {
+        names.DELAY: delay,
+        names.DELIVER_AT: deliver_at,
+        names.MESSAGE_TYPE: message_type,
+        names.AGGREGATION_ID: aggregation_id,
+        names.CONTROL: control,
+    }
+    attributes = parse_attributes(pairs or []) | {name: value for name, value in named.items() if value is not None}
+    message = names.Message(_body(data, file), attributes, ordering_key)
+    if not message.data and not attributes:
+        raise JorelError("a message needs a body or an attribute, as in: jorel publish hello --delay 5")
+    try:
+        flaw = limits.flaw(message)
+    except UnicodeEncodeError:
+        flaw = "an attribute or the ordering key is not UTF-8"
+    if flaw:
+        raise JorelError(f"Pub/Sub would refuse this message: {flaw}")
+
+    async def run() -> None:
+        async with open_channel() as channel:
+            await send(channel, config, [message])
+
+    asyncio.run(run())
+    print(f"Published to {config.ingress_topic}")
+    _warn_of_dead_letter(config.pipeline, message)
+
+
+def _body(data: str, file: Path | None) -> bytes:
+    from jorel.core.limits import MAX_REQUEST_BYTES
+
+    if file is None:
+        return sys.stdin.buffer.read(MAX_REQUEST_BYTES + 1) if data == "-" else os.fsencode(data)
+    if data:
+        raise JorelError("give the body either as an argument or with --file")
+    with file.open("rb") as source:
+        return source.read(MAX_REQUEST_BYTES + 1)
+
+
+def _warn_of_dead_letter(pipeline: "Pipeline", message: "Message") -> None:
+    from jorel.core.message import position
+
+    message.publish_time = now = time.time_ns() // 1000
+    message.position = position(now, "0")
+    for letter in pipeline.plan([message], now).dead:
+        print(f"With this config it becomes a dead letter: {printable(letter.reason)}", file=sys.stderr)
+
+
+@commands.command()
+def receive(
+    names: Annotated[
+        list[str] | None, typer.Argument(help="Output topics or subscriptions. Every output topic by default.")
+    ] = None,
+    count: Annotated[int | None, typer.Option("--count", "-n", min=1, help="Stop after this many.")] = None,
+    timeout: Annotated[str | None, typer.Option(help="Stop after this long; fail if --count is not met.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")] = False,
+    config_path: ConfigPath = DEFAULT_CONFIG,
+) -> None:
+    """Print, and ack, what subscriptions get."""
+    import asyncio
+
+    from jorel.cli.live import message_line, run_until_stopped
+    from jorel.config import load_config
+    from jorel.dev.resources import subscriptions_named
+    from jorel.dev.tap import Tap
+    from jorel.pubsub.wire import open_channel
+
+    subscriptions = subscriptions_named(load_config(config_path), names or [])
+    seconds = None if timeout is None else _seconds("--timeout", timeout)
+
+    def show(subscription: str, message: "Message") -> None:
+        if as_json:
+            print(json.dumps(_as_object(subscription, message)), flush=True)
+        else:
+            print(message_line(message.publish_time, subscription, message, whole=True), flush=True)
+
+    async def run(stop: asyncio.Event) -> int:
+        async with open_channel() as channel:
+            tap = Tap(channel, show, count)
+            await tap.run(subscriptions, stop, seconds)
+        return tap.shown
+
+    shown = run_until_stopped(run)
+    if count and shown < count:
+        raise JorelError(f"received {shown} of {count} messages")
+
+
+def _as_object(subscription: str, message: "Message") -> dict[str, object]:
+    from jorel.core.times import format_instant
+
+    try:
+        body = {"text": message.data.decode()}
+    except UnicodeDecodeError:
+        body = {}
+    return {
+        "subscription": subscription,
+        "messageId": message.message_id,
+        "publishTime": format_instant(message.publish_time),
+        "orderingKey": message.ordering_key,
+        "attributes": message.attributes,
+        "data": base64.b64encode(message.data).decode(),
+        **body,
+    }
+
+
+@commands.command()
+def load(
+    only: Annotated[Half | None, typer.Option(help="Run one half, with the other in another process.")] = None,
+    count: Annotated[int, typer.Option("--count", "-n", min=1, help="Messages to send.")] = 1000,
+    rate: Annotated[float, typer.Option(min=0, help="Messages a second; 0 is as fast as possible.")] = 200,
+    delays: Annotated[
+        list[str] | None, typer.Option("--delay", "-d", help="Repeat it to mix delays.  [default: 1, 2 and 3]")
+    ] = None,
+    types: Annotated[
+        list[str] | None, typer.Option("--type", "-t", help='A message-type, or "" for none; may be repeated.')
+    ] = None,
+    keys: Annotated[int, typer.Option(min=0, help="Spread over this many keys on an `aggregation: all` route.")] = 0,
+    size: Annotated[int, typer.Option(min=1, max=9_000_000, help="Bytes a body, roughly.")] = 256,
+    deliver_at: Annotated[bool, typer.Option("--deliver-at", help="Send times in place of delays.")] = False,
+    original: Annotated[bool, typer.Option("--original", help="The original Jor-El's published test.")] = False,
+    scale: Annotated[float, typer.Option(min=1e-6, max=1e6, help="Multiply the count and the delays.")] = 1,
+    run_name: Annotated[str | None, typer.Option("--run", help="Name the run; a receiver counts only it.")] = None,
+    patience: Annotated[str, typer.Option(help="How long an overdue message may take before it is lost.")] = "30s",
+    as_json: AsJson = False,
+    config_path: ConfigPath = DEFAULT_CONFIG,
+) -> None:
+    """Send numbered messages, and report loss and lateness.
+
+    Exits 1 if a message is lost or, with --keys, comes out in two windows.
+    """
+    import asyncio
+
+    from jorel.cli.live import run_until_stopped
+    from jorel.config import load_config
+    from jorel.dev.load.destinations import aggregating_type
+    from jorel.dev.load.plan import Plan
+    from jorel.dev.load.report import lines
+    from jorel.dev.load.run import Load
+    from jorel.pubsub.wire import open_channel
+
+    config, wait = load_config(config_path), _seconds("--patience", patience)
+    plan = Plan(
+        run=run_name or secrets.token_hex(4),
+        count=count,
+        rate=rate,
+        delays=tuple(_seconds("--delay", text) for text in delays or ["1", "2", "3"]),
+        types=tuple(types or [aggregating_type(config) if keys else ""]),
+        keys=keys,
+        size=size,
+        deliver_at=deliver_at,
+    )
+    plan = (plan.as_original() if original else plan).scaled(scale)
+
+    async def run(stop: asyncio.Event) -> dict[str, Any]:
+        async with open_channel() as channel:
+            tool = Load(channel, config, plan, stop)
+            if only is Half.PUBLISH:
+                return await tool.publish()
+            return await (tool.receive(run_name, wait) if only else tool.publish_and_receive(wait))
+
+    report = run_until_stopped(run)
+    if as_json:
+        print_json(report)
+    else:
+        print("\n".join(lines(report)))
+    if report.get("lost"):
+        raise JorelError(f"{report['lost']:,} of {report['sent']:,} messages did not arrive")
+    if report.get("in_two_windows"):
+        raise JorelError(f"{report['in_two_windows']:,} messages came out in more than one window")
+    if not report["sent"]:
+        raise JorelError("stopped before the first message")
+
+
+def _seconds(option: str, text: str) -> float:
+    from jorel.core.times import SECOND, TEN_YEARS, parse_duration
+
+    try:
+        duration = parse_duration(text)
+    except ValueError as error:
+        raise JorelError(f"{option} {text!r} {error}") from None
+    if not 0 <= duration <= TEN_YEARS:
+        raise JorelError(f"{option} {text!r} is not between 0 and 10 years")
+    return duration / SECOND

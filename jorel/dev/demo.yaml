@@ -1,0 +1,11 @@
+project-id: jorel-demo
+ingress-subscription: ingress-subs
+
+default:
+  topic-name: default-topic
+
+routing:
+  - message-type: email
+    topic-name: email-topic
+  - message-type: order
+    topic-name: order-topic

@@ -1,0 +1,1 @@
+"""The load tool. Each message says what its run holds, so a receiver counts loss without meeting the publisher."""

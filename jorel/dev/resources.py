@@ -1,0 +1,62 @@
+"""Creates the topics and subscriptions that a config names."""
+
+import os
+from typing import Any
+
+from google.pubsub_v1 import types
+
+from jorel.config import Config
+from jorel.config.values import resource_path
+from jorel.errors import JorelError
+from jorel.pubsub.wire import Channel, Code, RpcError, describe, routing_header
+
+
+def short_name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def subscription_on(config: Config, topic: str) -> str:
+    """The subscription by which `receive` and `load` read an output topic."""
+    return f"projects/{config.project_id}/subscriptions/{short_name(topic)}-subs"
+
+
+def output_topics(config: Config) -> list[str]:
+    return [topic for topic in dict.fromkeys(config.topics) if topic != config.ingress_topic]
+
+
+def subscriptions_named(config: Config, names: list[str]) -> list[str]:
+    """A name is an output topic or a subscription. No name means every output topic."""
+    by_topic = {short_name(topic): subscription_on(config, topic) for topic in output_topics(config)}
+    paths = [by_topic.get(name) or resource_path(config.project_id, "subscription", name) for name in names]
+    if config.subscription in paths:
+        raise JorelError(f"{short_name(config.subscription)} is Jor-El's input: reading it would take messages away")
+    return list(dict.fromkeys(paths or by_topic.values()))
+
+
+async def create_resources(channel: Channel, config: Config) -> dict[str, bool]:
+    """Each resource's path, and whether it is new. One that exists is left as it is."""
+    outputs = output_topics(config)
+    subscriptions = {subscription_on(config, topic): topic for topic in outputs}
+    subscriptions[config.subscription] = config.ingress_topic
+    created = {}
+    for topic in [config.ingress_topic, *outputs]:
+        created[topic] = await _create(channel, "Publisher/CreateTopic", types.Topic.pb()(name=topic))
+    for name, topic in subscriptions.items():
+        settings = types.Subscription.pb()(name=name, topic=topic, ack_deadline_seconds=20)
+        settings.enable_message_ordering = True  # or ordering keys would have no effect
+        created[name] = await _create(channel, "Subscriber/CreateSubscription", settings)
+    return created
+
+
+async def _create(channel: Channel, method: str, resource: Any) -> bool:
+    call = channel.unary_unary(f"/google.pubsub.v1.{method}")
+    header = routing_header("name", resource.name)
+    try:
+        await call(resource.SerializeToString(), metadata=header, timeout=60)
+    except RpcError as error:
+        if error.code() == Code.ALREADY_EXISTS:
+            return False
+        if error.code() == Code.UNAVAILABLE and (host := os.environ.get("PUBSUB_EMULATOR_HOST")):
+            raise JorelError(f"no Pub/Sub answers at {host}: start it, or unset PUBSUB_EMULATOR_HOST") from None
+        raise JorelError(f"cannot create {resource.name}: {describe(error)}") from None
+    return True

@@ -1,0 +1,72 @@
+"""Sending and reading messages by hand, for `publish`, `receive`, `load` and `demo`."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from typing import Any
+
+from jorel.config import Config
+from jorel.core import limits
+from jorel.core.message import Message
+from jorel.errors import JorelError
+from jorel.pubsub.publisher import Publisher, PublishFailed
+from jorel.pubsub.subscriber import Subscriber
+from jorel.pubsub.wire import Channel
+
+
+async def send(channel: Channel, config: Config, messages: list[Message]) -> None:
+    """Publish to the ingress topic."""
+    publisher = Publisher(channel)
+    try:
+        for request in limits.requests(messages):
+            await publisher.publish(config.ingress_topic, request)
+    except PublishFailed as error:
+        raise JorelError(
+            f"cannot publish to {config.ingress_topic}: {error} (is `jorel dev` running, or has `jorel setup` run?)"
+        ) from None
+
+
+async def read(channel: Channel, subscription: str, handle: Callable[[list[Message]], None]) -> None:
+    """Hand each delivery to `handle` and ack it, until cancelled."""
+    subscriber = Subscriber(channel, subscription)
+    running = asyncio.create_task(subscriber.run())
+
+    async def drain() -> None:
+        while delivery := await subscriber.take():
+            handle(delivery.messages)
+            subscriber.ack(delivery)
+
+    draining = asyncio.create_task(drain())
+    try:
+        await asyncio.wait([running, draining], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        subscriber.close()
+        await asyncio.wait([running, draining], timeout=5, return_when=asyncio.FIRST_EXCEPTION)
+        await _cancel([running, draining])
+
+
+@contextlib.asynccontextmanager
+async def alongside(*jobs: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    """Run jobs for as long as the block does. The first failure ends them all, and is raised as itself."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(job) for job in jobs]
+            yield
+            for task in tasks:
+                task.cancel()
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+
+
+async def wait_for(event: asyncio.Event, seconds: float | None) -> bool:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), seconds)
+    return event.is_set()
+
+
+async def _cancel(tasks: Iterable[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    for outcome in await asyncio.gather(*tasks, return_exceptions=True):
+        if isinstance(outcome, Exception):
+            raise outcome
