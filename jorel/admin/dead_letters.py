@@ -49,7 +49,7 @@ class Filter:
     reason: str | None = None  # any part of it
 
     def conditions(self) -> list[ColumnElement[bool]]:
-        conditions = []
+        conditions: list[ColumnElement[bool]] = []
         if self.ids:
             conditions.append(_c.id.in_([each for each in self.ids if 0 < each < 2**63]))
         if self.route is not None:
@@ -120,7 +120,7 @@ async def replay(
     async def replay_batch(tx: Transaction, after: int) -> tuple[list[Row], int, int]:
         rows = await _batch(tx, conditions, after, _BATCH_ROWS)
         letters = {row[0]: (row[2], mend.applied_to(letter)) for row in rows if not (letter := _letter(row)).cancelled}
-        return rows, *await replay_letters(tx, letters, pipeline_named)
+        return rows, len(letters), await replay_letters(tx, letters, pipeline_named)
 
     rows, replayed, dead_again = await database.run(replay_batch, 0)
     while rows:

@@ -21,16 +21,10 @@ def run(config: ConfigPath = DEFAULT_CONFIG) -> None:
 
     loaded, url = load_config(config), Settings().require_postgres_url()
 
-    import uvloop
+    from jorel.cli.live import run_until_stopped
+    from jorel.service.replica import run_replica
 
-    from jorel.service.logs import configure_logs
-    from jorel.service.replica import run_replica, stop_on_signals
-
-    async def serve() -> None:
-        await run_replica(loaded, url, stop_on_signals())
-
-    configure_logs()
-    uvloop.run(serve())
+    run_until_stopped(lambda stop: run_replica(loaded, url, stop))
 
 
 @commands.command()

@@ -19,6 +19,7 @@ _WORDING = {
     "list_type": "must be a list, with a dash before each entry",
     "too_short": "must not be empty",
     "bool_parsing": "must be true or false",
+    "byte_size": "must be a size, such as 500000, 500kB or 1MiB",
     "int_parsing": "must be a whole number",
 }
 

@@ -1,11 +1,28 @@
 """What a config file may say. This one schema gives validation, defaults and `jorel schema`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, WithJsonSchema
+from pydantic import (
+    BeforeValidator,
+    Field,
+    ModelWrapValidatorHandler,
+    PositiveInt,
+    PrivateAttr,
+    ValidationInfo,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
-from jorel.config.values import Duration, Name, OneOrMore, Period, Project, Section, Subscription, Topic
+from jorel.config.values import Duration, Name, OneOrMore, Period, Project, Section, Size, Subscription, Topic
 from jorel.core.times import HOUR, MINUTE
+
+Aggregation = Annotated[
+    Literal["no", "last", "first", "leading", "all"],
+    # A tool that rewrites YAML turns a bare `no` into `false`.
+    BeforeValidator(lambda value: "no" if str(value).lower() in ("no", "false") else value),
+    WithJsonSchema({"enum": ["no", False, "last", "first", "leading", "all"]}),
+]
 
 
 class DefaultRoute(Section):
@@ -15,7 +32,38 @@ class DefaultRoute(Section):
     """The topic to publish to, or a list of them."""
     delay: Duration | None = None
     """The least delay on this route. Its messages then need no time of their own."""
-    aggregation: Annotated[Literal["no"], WithJsonSchema({"enum": ["no", False]})] = "no"
+    aggregation: Aggregation = "no"
+    """What goes out for the messages that share a key: each one, the last, the first, the first at once, or all."""
+    max_wait: Period | None = None
+    """Fires a window this long after its first message was published, at the latest."""
+    max_count: PositiveInt | None = None
+    """Fires a window once it holds this many messages."""
+    max_bytes: Size | None = None
+    """Fires a window before it holds more than this."""
+    format: Literal["pubsub", "json"] = "pubsub"
+    """How `all` lists its members: in Pub/Sub's REST form, or as their JSON bodies."""
+
+    _source: Any = PrivateAttr()
+
+    @property
+    def source(self) -> Any:
+        """The route as it was typed."""
+        return self._source
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _keep_source(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        route = validate(given)
+        route._source = given
+        return route
+
+    @field_validator("max_wait", "max_count", "max_bytes", "format")
+    @classmethod
+    def _needs_aggregation(cls, value: Any, info: ValidationInfo) -> Any:
+        aggregation = info.data.get("aggregation", "all")
+        if aggregation == "no" or (info.field_name == "format" and aggregation != "all"):
+            raise ValueError(f"has no effect with `aggregation: {aggregation}`")
+        return value
 
 
 class MatchingRoute(DefaultRoute):

@@ -6,7 +6,16 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    WithJsonSchema,
+    model_validator,
+)
 
 from jorel.core.limits import MAX_VALUE_BYTES
 from jorel.core.times import TEN_YEARS, parse_duration
@@ -127,6 +136,7 @@ Duration = Annotated[
     int, BeforeValidator(_duration), WithJsonSchema({"type": ["string", "number"], "examples": ["90s"]})
 ]
 Period = Annotated[Duration, AfterValidator(_positive)]
+Size = Annotated[ByteSize, Field(gt=0), WithJsonSchema({"type": ["string", "integer"], "examples": ["1MB"]})]
 Project = Annotated[str, BeforeValidator(_project), WithJsonSchema({"type": ["string", "number"]})]
 Topic = Annotated[str, _resource("topic")]
 Subscription = Annotated[str, _resource("subscription")]

@@ -1,7 +1,7 @@
 """From a batch of inputs to a plan: read each one's attributes, pick its routes, and run their steps."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from jorel.core.attributes import BadInput, control_of, is_reserved, no_time, own_due
@@ -9,6 +9,7 @@ from jorel.core.message import AGGREGATION_ID, CONTROL, DEDUP_ID, DELAY, MESSAGE
 from jorel.core.plan import Control, DeadLetter, Outcome, Plan
 from jorel.core.steps.base import Step, StepFailed, isolated, run_steps
 from jorel.core.times import TEN_YEARS
+from jorel.core.windows.window import Window
 
 _MAX_REMEMBERED = 10_000
 
@@ -38,11 +39,14 @@ class Pipeline:
     default: Route
     dedup_window: int
     catch_up_limit: int
+    windows: dict[bytes, Window]  # by version; those of earlier configs join as their open windows are met
+    definitions: dict[bytes, bytes]  # what is stored of each route with a window, by version
     _plain_names: set[str] = field(default_factory=set, init=False)  # attributes seen to pass through
     _delays: dict[str | None, int] = field(default_factory=dict, init=False)  # `delay` texts seen to be valid
 
     def __post_init__(self) -> None:
         self.routes = [*self.routing, self.default]
+        self.windows_by_name = {window.name: window for window in self.windows.values()}
         self._untyped = [route for route in self.routing if not route.types]
         self._by_type: dict[str, list[Route]] = {name: [] for route in self.routing for name in route.types}
         for route in self.routing:
@@ -55,6 +59,9 @@ class Pipeline:
             for name, routes in candidates.items()
             if not any(route.when for route in routes)
         }
+
+    def plans(self, inputs: list[Message], now: int) -> Iterator[tuple[Plan, list[Message]]]:
+        yield self.plan(inputs, now), inputs
 
     def plan(self, inputs: list[Message], now: int, *, replaying: bool = False) -> Plan:
         """The effects of inputs, which are distinct and in publish order."""

@@ -41,6 +41,7 @@ class Stage(StrEnum):
 
     INPUT = "input"
     MEMBER = "member"
+    RESULT = "result"  # a window's output, where its members were already reduced
     OUTPUT = "output"
 
 
@@ -55,7 +56,7 @@ class DeadLetter(Struct):
     reason: str
     route: str = ""
     stage: Stage = Stage.INPUT
-    place: str = ""  # a member's window, or an output's topic
+    place: str = ""  # a member's or a result's window, or an output's topic
     cancelled: bool = False
 
 

@@ -1,25 +1,41 @@
 """What a replay does with each kind of dead letter."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
+from jorel.core.message import Message
 from jorel.core.pipeline import Pipeline
 from jorel.core.plan import DeadLetter, Destination, Plan, Stage
+from jorel.core.steps.base import StepFailed, isolated, run_steps
+from jorel.core.windows.window import Window
 
 
 def plan_replay(letters: Sequence[DeadLetter], pipeline: Callable[[], Pipeline], now: int) -> Plan:
-    """An output goes to its own topic again, which takes no config. An input runs today's routes."""
+    """Each goes on from where it failed, so that nothing before that point happens twice. Outputs need no config."""
     plan = Plan(now, replaying=True)
     inputs = []
     for letter in sorted(letters, key=lambda letter: letter.message.position):
         if letter.stage is Stage.OUTPUT:
             plan.sends[Destination(letter.route, letter.place)].append(letter.message)
-        else:
+        elif letter.stage is Stage.INPUT or letter.place not in pipeline().windows_by_name:
             inputs.append(letter.message)
+        else:
+            _resume(letter, pipeline().windows_by_name[letter.place], plan)
     if inputs:
         plan.adopt(pipeline().plan(inputs, now, replaying=True))
     # What is overdue falls due now, so that it does not expire for the time that it lay dead.
     for messages in plan.sends.values():
         messages[:] = [replace(message, due=max(message.due, now)) for message in messages]
     return plan
+
+
+def _resume(letter: DeadLetter, window: Window, plan: Plan) -> None:
+    def bury(_: Message, failure: StepFailed) -> list[Message]:
+        plan.dead.append(replace(letter, reason=str(failure)))
+        return []
+
+    isolated(
+        partial(run_steps, [window] if letter.stage is Stage.MEMBER else window.then), [letter.message], plan, bury
+    )

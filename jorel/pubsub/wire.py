@@ -1,7 +1,7 @@
 """Pub/Sub's raw protobuf types, and a channel to it."""
 
 import os
-from typing import Any
+from typing import Any, TypeAlias
 from urllib.parse import quote
 
 import grpc
@@ -19,7 +19,7 @@ ModifyAckDeadlineRequest = types.ModifyAckDeadlineRequest.pb()
 
 Channel = Any
 Code = grpc.StatusCode
-RpcError = grpc.aio.AioRpcError
+RpcError: TypeAlias = grpc.aio.AioRpcError
 
 _OPTIONS = [
     ("grpc.max_send_message_length", -1),

@@ -9,7 +9,8 @@ from jorel.core.pipeline import Pipeline
 from jorel.service.dispatch import Dispatcher
 from jorel.service.ingest import Ingest
 from jorel.service.storage import Storage
-from jorel.store import health, lanes, settle, upkeep
+from jorel.service.timers import Timers
+from jorel.store import fire, health, lanes, settle, upkeep
 from jorel.store.database import Transaction
 
 log = structlog.get_logger()
@@ -20,12 +21,17 @@ _PRUNE_EVERY = 3.0
 _GRACE = 2.0  # after an outage, for the holders of leases that ran out during it to settle or renew them
 
 
-async def poll(storage: Storage, dispatcher: Dispatcher) -> None:
+async def poll(storage: Storage, pipeline: Pipeline, dispatcher: Dispatcher, timers: Timers) -> None:
     """A replica wakes on time for what it stored itself. This finds the rest."""
+
+    async def once(tx: Transaction) -> None:
+        for lane, due, retry_at in await lanes.ready_times(tx):
+            dispatcher.expect(lane, due, retry_at)
+        timers.alarm.set(await fire.next_wake(tx, pipeline.name))
+
     while True:
         started = time.monotonic()
-        for lane, due, retry_at in await storage.run(lanes.ready_times):
-            dispatcher.expect(lane, due, retry_at)
+        await storage.run(once)
         # While a long transaction blocks vacuum, the query wades through dead rows. It must not take over.
         await asyncio.sleep(min(max(_POLL_EVERY, 5 * (time.monotonic() - started)), 4 * _POLL_EVERY))
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import structlog
 
+from jorel.core.duplicates import distinct_in_order
 from jorel.core.health import MAX_LAG, QUIET
 from jorel.core.message import Message
 from jorel.core.pipeline import Pipeline
@@ -40,14 +41,14 @@ class Ingest:
 
     async def _work(self) -> None:
         while delivery := await self._subscriber.take():
-            distinct = {message.position: message for message in delivery.messages}
-            await self._store([distinct[position] for position in sorted(distinct)])
+            await self._store(distinct_in_order(delivery.messages))
             self._subscriber.ack(delivery)
-            del delivery, distinct  # or an idle worker would keep its last batch in memory
+            del delivery  # or an idle worker would keep its last batch in memory
 
     async def _store(self, inputs: list[Message]) -> None:
         try:
-            await self._commit(inputs, self._pipeline.plan(inputs, self._storage.now()))
+            for plan, part in self._pipeline.plans(inputs, self._storage.now()):
+                await self._commit(part, plan)
         except Exception as error:
             if len(inputs) == 1:
                 log.exception("a message could not be stored", message_id=inputs[0].message_id)

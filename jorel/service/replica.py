@@ -27,7 +27,8 @@ from jorel.service.delivery import Delivery
 from jorel.service.dispatch import Dispatcher
 from jorel.service.ingest import Ingest
 from jorel.service.storage import Storage
-from jorel.store import health, startup
+from jorel.service.timers import Timers
+from jorel.store import health, startup, versions
 from jorel.store.database import Database, LoginRefused, Unavailable
 from jorel.store.effects import Applied
 
@@ -72,6 +73,7 @@ class Replica:
         self._storage = Storage(database)
         self._dispatcher = Dispatcher(self._storage, publisher, self._settled)
         self._ingest = Ingest(self._storage, self._pipeline, subscriber, self._applied)
+        self._timers = Timers(self._storage, self._pipeline, self._applied)
         self._ingesting: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
@@ -85,7 +87,8 @@ class Replica:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._dispatcher.run())
                 self._ingesting = tasks.create_task(self._ingest.run())
-                tasks.create_task(housekeeping.poll(storage, self._dispatcher))
+                tasks.create_task(housekeeping.poll(storage, pipeline, self._dispatcher, self._timers))
+                tasks.create_task(self._timers.run())
                 tasks.create_task(housekeeping.beat(storage, pipeline, self._ingest))
                 tasks.create_task(housekeeping.evict(storage))
                 tasks.create_task(housekeeping.prune(storage, pipeline))
@@ -116,6 +119,7 @@ class Replica:
                 if await startup.upgrade(database):
                     log.info("the tables are up to date")
                 await database.run(health.register, self._pipeline)
+                await database.run(versions.register, self._pipeline)
             except LoginRefused:
                 raise
             except Unavailable as error:
@@ -126,6 +130,7 @@ class Replica:
     def _applied(self, applied: Applied) -> None:
         for lane, due in applied.work.items():
             self._dispatcher.expect(lane, due)
+        self._timers.alarm.set(applied.wake)
         if dead := applied.plan.dead:
             log.warning("dead letters; see `jorel dead-letters list`", count=len(dead), route=dead[0].route)
 

@@ -1,11 +1,15 @@
-"""The stored form of messages."""
+"""The stored form of messages and windows."""
 
 import msgspec
 
 from jorel.core.message import Message
+from jorel.core.windows.model import Arrival, KeyState, Member
 
 encode = msgspec.msgpack.Encoder().encode
 decode_message = msgspec.msgpack.Decoder(Message).decode
+decode_state = msgspec.msgpack.Decoder(KeyState).decode
+decode_member = msgspec.msgpack.Decoder(Member).decode
+decode_arrival = msgspec.msgpack.Decoder(Arrival).decode
 
 _MAX_TEXT = 1_000
 

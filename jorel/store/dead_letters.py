@@ -28,7 +28,6 @@ async def add(tx: Transaction, pipeline: str, letters: Sequence[DeadLetter]) -> 
     )
 
 
-async def remove(tx: Transaction, ids: list[int]) -> list[int]:
-    """Returns the ids that were still there and not cancelled, in order."""
-    rows = await tx.rows("DELETE FROM dead_letters WHERE id = ANY (%s) AND NOT cancelled RETURNING id", bigints(ids))
-    return sorted(letter_id for (letter_id,) in rows)
+async def remove(tx: Transaction, ids: list[int]) -> int:
+    """Returns how many were still there, and not cancelled."""
+    return await tx.execute("DELETE FROM dead_letters WHERE id = ANY (%s) AND NOT cancelled", bigints(ids))

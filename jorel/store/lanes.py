@@ -63,7 +63,10 @@ async def ready_times(tx: Transaction) -> list[tuple[Lane, int, int]]:
         WHERE (pipeline, route) NOT IN (SELECT pipeline, name FROM routes WHERE paused)
         """
     )
-    return [(Lane(pipeline, route, topic, LaneKind(kind)), *times) for pipeline, route, topic, kind, *times in rows]
+    return [
+        (Lane(pipeline, route, topic, LaneKind(kind)), due, retry_at)
+        for pipeline, route, topic, kind, due, retry_at in rows
+    ]
 
 
 async def back_off(tx: Transaction, lane: Lane, failures: int, error: str) -> int:

@@ -2,9 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from jorel.core.message import Message
 from jorel.core.plan import Plan
+
+T = TypeVar("T")
 
 
 class StepFailed(Exception):
@@ -39,10 +42,10 @@ def run_steps(steps: Sequence[Step], batch: list[Message], plan: Plan) -> list[M
 
 
 def isolated(
-    work: Callable[[list[Message], Plan], list[Message]],
-    batch: list[Message],
+    work: Callable[[list[T], Plan], list[Message]],
+    batch: list[T],
     plan: Plan,
-    on_failure: Callable[[Message, StepFailed], list[Message]],
+    on_failure: Callable[[T, StepFailed], list[Message]],
 ) -> list[Message]:
     """Does the work for every message that can pass it. One that cannot leaves no trace in the plan.
 

@@ -1,0 +1,117 @@
+"""What a plan does to the keys that it names: control marks, and members for their windows.
+
+A control leaves a mark at its position, and whatever was published before the mark obeys it. That is why the order
+of arrival does not matter.
+"""
+
+from bisect import insort
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from jorel.core.message import Message, time_of
+from jorel.core.plan import Control, Outcome, Plan
+from jorel.core.windows.arrive import arrive, look_again, put_away
+from jorel.core.windows.model import Catalog, KeyState, QueueChanges
+from jorel.core.windows.window import next_flush
+
+_FLUSHES_KEPT = 32  # what was published before an older one goes out with the oldest of these
+
+
+class Waiting(Struct):
+    """An output in the outbox. Only its place matters here, so its message may lack a body."""
+
+    route: str
+    message: Message
+
+
+class KeyChanges(Struct):
+    changed: set[bytes]
+    queues: QueueChanges
+    cancelled: list[int] = []  # of the waiting outputs, by index
+    hastened: dict[int, int] = {}  # their new due times, by index
+
+
+def keys_named(plan: Plan) -> set[bytes]:
+    keys = {arrival.key for arrival in plan.arrivals}
+    for messages in [
+        *plan.sends.values(),
+        [message for _, message in plan.controls],
+        [each.message for each in plan.dead],
+    ]:
+        keys.update([message.key for message in messages if message.key])
+    return keys
+
+
+def apply_to_keys(
+    plan: Plan, states: Mapping[bytes, KeyState], waiting: Sequence[Waiting], windows: Catalog
+) -> KeyChanges:
+    """Changes the states and the plan in place. `waiting` holds the stored outputs of every key that has a control."""
+    changes = KeyChanges({arrival.key for arrival in plan.arrivals}, QueueChanges())
+    _count_unmatched(plan, states, waiting)
+    for control, message in plan.controls:
+        assert message.key
+        _mark(states[message.key], control, message.position, plan.now)
+        changes.changed.add(message.key)
+    for index, output in enumerate(waiting):
+        if (obedient := _obeying(output.message, states)) is None:
+            changes.cancelled.append(index)
+            plan.outcomes[Outcome.CANCELLED, output.route].append(output.message)
+        elif obedient.due != output.message.due:
+            changes.hastened[index] = obedient.due
+    if any(state.cancelled or state.flushes for state in states.values()):
+        _obey_marks(plan, states)
+    for arrival in plan.arrivals:
+        arrive(states[arrival.key], arrival, windows, plan)
+    for key in changes.changed:
+        for queue in states[key].queues:
+            if queue.members:
+                put_away(key, queue, changes.queues, plan.now)
+    return changes
+
+
+def _mark(state: KeyState, control: Control, position: bytes, now: int) -> None:
+    if control is not Control.FLUSH:
+        state.cancelled = max(state.cancelled, position)
+    elif position not in state.flushes:
+        insort(state.flushes, position)
+        del state.flushes[:-_FLUSHES_KEPT]
+    for queue in state.queues:
+        # A `last` window keeps only its survivor's position, but began earlier.
+        if queue.oldest < position or (queue.head and queue.head.start <= time_of(position)):
+            look_again(queue, now)
+
+
+def _obey_marks(plan: Plan, states: Mapping[bytes, KeyState]) -> None:
+    for destination, messages in plan.sends.items():
+        obedient = [_obeying(message, states) for message in messages]
+        plan.outcomes[Outcome.CANCELLED, destination.route] += [
+            message for message, kept in zip(messages, obedient, strict=True) if kept is None
+        ]
+        messages[:] = [message for message in obedient if message is not None]
+    plan.dead = [replace(letter, cancelled=_obeying(letter.message, states) is None) for letter in plan.dead]
+
+
+def _obeying(message: Message, states: Mapping[bytes, KeyState]) -> Message | None:
+    """The message as its key's marks leave it: gone, due sooner, or as it was."""
+    if not message.key:
+        return message
+    state = states[message.key]
+    if message.position < state.cancelled:
+        return None
+    flush = next_flush(state.flushes, message.position)
+    return replace(message, due=time_of(flush)) if flush and time_of(flush) < message.due else message
+
+
+def _count_unmatched(plan: Plan, states: Mapping[bytes, KeyState], waiting: Sequence[Waiting]) -> None:
+    if not (controls := [message for control, message in plan.controls if control is not Control.REPLACE]):
+        return
+    present = [(output.message.key, output.message.position) for output in waiting]
+    present += [(message.key, message.position) for messages in plan.sends.values() for message in messages]
+    present += [(arrival.key, arrival.member.message.position) for arrival in plan.arrivals]
+    present += [(key, queue.oldest) for key, state in states.items() for queue in state.queues]
+    oldest = dict(sorted((each for each in present if each[0]), reverse=True))
+    plan.outcomes[Outcome.UNMATCHED_CONTROL, ""] += [
+        message for message in controls if oldest.get(message.key, message.position) >= message.position
+    ]

@@ -1,0 +1,97 @@
+"""Queueing a member. This costs the same however many wait, and never sets the wake later than the true time."""
+
+from jorel.core.plan import Outcome, Plan
+from jorel.core.windows.model import (
+    INLINE_BYTES,
+    INLINE_MEMBERS,
+    PAGE_BYTES,
+    PAGE_MEMBERS,
+    Arrival,
+    Catalog,
+    KeyState,
+    Member,
+    Pane,
+    Queue,
+    QueueChanges,
+)
+from jorel.core.windows.window import Window, next_alarm, next_flush
+
+
+def arrive(state: KeyState, arrival: Arrival, windows: Catalog, plan: Plan) -> None:
+    member = arrival.member
+    window, position = windows[member.version], member.message.position
+    if position < state.cancelled:
+        return plan.outcomes[Outcome.CANCELLED, window.route].append(member.message)
+    if state.sent and position < state.sent.get(window.shape, b""):
+        return plan.outcomes[Outcome.SUPERSEDED, window.route].append(member.message)
+    for queue in state.queues:
+        if queue.shape == window.shape and queue.slot == arrival.slot:
+            queue.oldest = min(queue.oldest, position)
+            break
+    else:
+        head = window.open(member, arrival.slot)
+        queue = Queue(window.shape, arrival.slot, window.route, state.next_number, [], oldest=position, head=head)
+        state.queues.append(queue)
+        state.next_number += 1
+    queue.members.append(member)
+    if pane := queue.head:
+        if pane.version != window.version:
+            if pane.version not in windows:
+                return look_again(queue, plan.now)  # the timer loads the config that opened it
+            window = windows[pane.version]
+        if not _joins(window, pane, member) or ((state.flushes or queue.flush) and _is_flushed(state, queue, position)):
+            return look_again(queue, plan.now)
+        queue.wake = next_alarm(pane)[0]
+        if window.latest_only and not queue.stored and len(queue.members) > 1:
+            keep_only_last(queue, pane, plan)
+        if window.filled(pane) or window.reducer.streams:
+            look_again(queue, plan.now)
+    return None
+
+
+def look_again(queue: Queue, now: int) -> None:
+    """Leaves it to the timer to work out what the queue holds."""
+    queue.head = None
+    queue.wake = now if queue.wake is None else min(queue.wake, now)
+
+
+def keep_only_last(queue: Queue, pane: Pane, plan: Plan) -> None:
+    """With `last`, what is superseded need not be stored until the window fires."""
+    members = queue.members
+    last = members[-1]
+    if last.message.position != pane.last:
+        last = next(member for member in reversed(members) if member.message.position == pane.last)
+    plan.outcomes[Outcome.SUPERSEDED, queue.route] += [each.message for each in members if each is not last]
+    queue.members = [Member(last.message, pane.version, pane.opened, pane.start, pane.size, None, pane.count)]
+
+
+def put_away(key: bytes, queue: Queue, changes: QueueChanges, now: int) -> None:
+    """Moves the queue's members to the members table, unless they are all few and small enough for the key's row."""
+    members = queue.members
+    bulk = members[0].bulk if len(members) == 1 else sum([member.bulk for member in members])
+    if queue.stored or len(members) > INLINE_MEMBERS or bulk > INLINE_BYTES:
+        changes.added += [(key, queue.number, member) for member in members]
+        queue.members = []
+        queue.stored += len(members)
+        queue.stored_bytes += bulk
+        if queue.stored > PAGE_MEMBERS or queue.stored_bytes > 2 * PAGE_BYTES:
+            look_again(queue, now)
+
+
+def _joins(window: Window, pane: Pane, member: Member) -> bool:
+    """Adds the member, if that surely leaves all the queue's members in the one window."""
+    if pane.count:
+        alarm = next_alarm(pane)[0]
+        if (alarm is not None and alarm < member.start) or window.refuses(pane, member):
+            return False
+        if member.message.position < pane.last:
+            alone = window.open(member, pane.slot)
+            window.add(alone, member)
+            if alone.alarm is not None and alone.alarm < pane.latest:
+                return False
+    window.add(pane, member)
+    return True
+
+
+def _is_flushed(state: KeyState, queue: Queue, position: bytes) -> bool:
+    return position < queue.flush or next_flush(state.flushes, position) is not None

@@ -1,0 +1,75 @@
+"""Firing windows: sleep until a key wakes, and take a turn."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import structlog
+
+from jorel.core.pipeline import Pipeline
+from jorel.core.times import MILLISECOND, SECOND
+from jorel.outage import Outage
+from jorel.service.alarm import Alarm
+from jorel.service.storage import Storage
+from jorel.store import fire
+from jorel.store.database import Unavailable
+from jorel.store.effects import Applied
+from jorel.store.fire import Held, TurnFailed
+
+log = structlog.get_logger()
+
+_KEYS_A_TURN = 1_000
+_BREATHER = 2 * MILLISECOND
+_WHILE_LOCKED = 20 * MILLISECOND
+_STARVED_AFTER = 200 * MILLISECOND
+_POSTPONE = 5 * SECOND
+
+
+class Timers:
+    def __init__(self, storage: Storage, pipeline: Pipeline, on_applied: Callable[[Applied], None]) -> None:
+        self.alarm = Alarm(storage.now)
+        self._storage, self._pipeline, self._on_applied = storage, pipeline, on_applied
+        self._limit = _KEYS_A_TURN
+        self._holding = False
+        self._waited = 0
+        self._outage = Outage("firing a window", {"pipeline": pipeline.name})
+
+    async def run(self) -> None:
+        while True:
+            since = await self.alarm.wait()
+            try:
+                await self._take_turn(since)
+                self._hold(False)
+            except Held:
+                self._hold(True)  # the poll sets the alarm again
+            except TurnFailed as failure:
+                await self._narrow_down(failure, since)
+
+    async def _take_turn(self, since: int) -> None:
+        storage, pipeline = self._storage, self._pipeline
+        turn = await storage.run(fire.fire_due, pipeline, self._limit, since)
+        self._on_applied(turn.applied)
+        if turn.fired < self._limit:
+            self.alarm.snooze(storage.now() + (_WHILE_LOCKED if turn.skipped and not turn.fired else _BREATHER))
+        self._limit = min(2 * self._limit, _KEYS_A_TURN)
+        if turn.skipped and storage.now() > max(turn.skipped, self._waited) + _STARVED_AFTER:
+            # A key that replicas take turns to write is never found unlocked, so the timer joins the queue for it.
+            with suppress(Unavailable):
+                self._on_applied((await storage.database.run(fire.fire_due, pipeline, 1, since, patient=True)).applied)
+            self._waited = storage.now()
+        while turn.handovers and (moved := await storage.run(fire.hand_over, pipeline)):
+            self._on_applied(moved)
+
+    async def _narrow_down(self, failure: TurnFailed, since: int) -> None:
+        """Halves the turn until the key at fault is alone, and then sets that one aside for a while."""
+        self._outage.failed(repr(failure.__cause__))
+        self._limit = max(1, len(failure.keys) // 2)
+        if not failure.keys:
+            self.alarm.snooze(self._storage.now() + _POSTPONE // 10)
+        elif len(failure.keys) == 1:
+            await self._storage.run(fire.postpone, failure.keys, _POSTPONE)
+        self.alarm.set(since)
+
+    def _hold(self, holding: bool) -> None:
+        if holding != self._holding:
+            log.info("windows wait while ingest catches up" if holding else "ingest has caught up")
+        self._holding = holding

@@ -1,0 +1,184 @@
+"""The timer's transactions. A window is reset in the one that writes its output."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from jorel.core.message import Message
+from jorel.core.pipeline import Pipeline
+from jorel.core.plan import Outcome, Plan
+from jorel.core.windows.fire import due_queues, fire
+from jorel.core.windows.model import PAGE_BYTES, PAGE_MEMBERS, KeyState
+from jorel.store import health, keys, members, versions
+from jorel.store.arrays import byteas
+from jorel.store.codec import decode_arrival, encode
+from jorel.store.database import Transaction
+from jorel.store.effects import Applied, record
+from jorel.store.lanes import Lane, LaneKind
+
+_HANDOVER_ROWS = 2_000
+_HANDOVER_BYTES = 4_000_000
+
+
+class Held(Exception):
+    """Ingest is catching up."""
+
+
+class TurnFailed(Exception):
+    """Something in these keys' windows cannot be fired on this replica."""
+
+    def __init__(self, keys: Collection[bytes]) -> None:
+        self.keys = keys
+
+
+@dataclass(slots=True)
+class Turn:
+    applied: Applied
+    fired: int
+    skipped: int | None  # the wake time of a key that was passed over, because someone else has it locked
+    handovers: bool  # whether any wait
+
+
+async def next_wake(tx: Transaction, pipeline: str) -> int | None:
+    wake: int | None = await tx.value(
+        """
+        SELECT CASE WHEN EXISTS (SELECT FROM handovers WHERE id > 0 AND pipeline = %(pipeline)s) THEN %(now)s
+            ELSE (SELECT wake FROM keys WHERE pipeline = %(pipeline)s AND wake IS NOT NULL ORDER BY wake LIMIT 1) END
+        """,
+        pipeline=pipeline,
+        now=tx.now,
+    )
+    return wake
+
+
+async def fire_due(tx: Transaction, pipeline: Pipeline, limit: int, since: int = 0, *, patient: bool = False) -> Turn:
+    """Fires keys that woke at or after `since`. A patient turn takes one key, and waits for its lock."""
+    if patient:
+        await tx.execute("SET LOCAL lock_timeout = '50ms'")
+    rows = await tx.rows(
+        f"""
+        SELECT key, tidsend(ctid), state, wake FROM keys WHERE pipeline = %s AND wake BETWEEN %s AND %s
+        ORDER BY wake LIMIT %s FOR UPDATE {"" if patient else "SKIP LOCKED"}
+        """,
+        pipeline.name,
+        since,
+        tx.now,
+        1 if patient else limit,
+    )
+    if patient:
+        await tx.execute("SET LOCAL lock_timeout = DEFAULT")
+    # Asked once the keys are locked, so that it covers whichever batch last wrote them.
+    if await health.holds(tx, pipeline.name):
+        raise Held
+    applied = await fire_keys(tx, pipeline, *keys.read(rows))
+    applied.wake, handovers = await tx.row(
+        """
+        SELECT (SELECT wake FROM keys WHERE pipeline = %(pipeline)s AND wake >= %(since)s ORDER BY wake LIMIT 1),
+            EXISTS (SELECT FROM handovers WHERE id > 0 AND pipeline = %(pipeline)s)
+        """,
+        pipeline=pipeline.name,
+        since=since,
+    )
+    passed_over = applied.wake is not None and applied.wake < (rows[0][3] if rows else tx.now)
+    return Turn(applied, len(rows), applied.wake if passed_over else None, handovers)
+
+
+async def fire_keys(
+    tx: Transaction, pipeline: Pipeline, addresses: dict[bytes, bytes], states: dict[bytes, KeyState]
+) -> Applied:
+    plan = Plan(tx.now)
+    if not (states := _within_a_page(states, tx.now)):
+        return Applied(pipeline.name, plan)
+    stored = [
+        (key, queue.number) for key, state in states.items() for queue in due_queues(state, tx.now) if queue.stored
+    ]
+    pages, member_addresses = await members.read_pages(tx, stored)
+    queued = [*pages.values(), *(queue.members for state in states.values() for queue in state.queues)]
+    definitions = await versions.missing(tx, pipeline, {member.version for each in queued for member in each})
+    with _blaming(states):
+        versions.load(pipeline, definitions)
+        changes = fire(states, pages, pipeline.windows, plan)
+    await members.remove_consumed(tx, member_addresses, changes)
+    await members.add(tx, pipeline.name, changes)
+    await keys.write(tx, addresses, states, (await health.read(tx, pipeline.name)).clock_at(tx.now))
+    await _supersede_retries(tx, pipeline.name, plan)
+    if plan.arrivals:
+        # The next window may be on another key, and taking its lock now would break the lock order.
+        arrivals = byteas(list(map(encode, plan.arrivals)))
+        await tx.execute("INSERT INTO handovers (pipeline, arrival) SELECT %s, unnest(%s)", pipeline.name, arrivals)
+    return await record(tx, pipeline.name, plan)
+
+
+async def hand_over(tx: Transaction, pipeline: Pipeline) -> Applied | None:
+    """Moves one batch of windows' outputs into their next windows."""
+    rows = await tx.rows(
+        """
+        WITH locked AS MATERIALIZED (
+            SELECT id, size, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM (
+                SELECT id, octet_length(arrival) AS size FROM handovers WHERE pipeline = %s
+                ORDER BY id LIMIT %s FOR UPDATE SKIP LOCKED
+            ) oldest
+        )
+        DELETE FROM handovers WHERE id = ANY (ARRAY(SELECT id FROM locked WHERE total <= %s OR total = size))
+        RETURNING id, arrival
+        """,
+        pipeline.name,
+        _HANDOVER_ROWS,
+        _HANDOVER_BYTES,
+    )
+    if not rows:
+        return None
+    plan = Plan(tx.now, arrivals=[decode_arrival(arrival) for _, arrival in sorted(rows)])
+    definitions = await versions.missing(tx, pipeline, {arrival.member.version for arrival in plan.arrivals})
+    with _blaming([]):
+        versions.load(pipeline, definitions)
+    return await keys.apply(
+        tx, pipeline.name, pipeline.windows, plan, (await health.read(tx, pipeline.name)).clock_at(tx.now)
+    )
+
+
+async def postpone(tx: Transaction, postponed: Collection[bytes], by: int) -> None:
+    await tx.execute(
+        "UPDATE keys SET wake = %s WHERE key = ANY (%s) AND wake <= %s", tx.now + by, byteas(list(postponed)), tx.now
+    )
+
+
+@contextmanager
+def _blaming(suspects: Collection[bytes]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise TurnFailed(list(suspects)) from error
+
+
+def _within_a_page(states: dict[bytes, KeyState], now: int) -> dict[bytes, KeyState]:
+    """As many keys as one turn can read the members of. The rest stay due."""
+    taken: dict[bytes, KeyState] = {}
+    count = size = 0
+    for key, state in states.items():
+        for queue in state.queues:
+            count, size = count + queue.stored, size + queue.stored_bytes
+        if taken and (count > PAGE_MEMBERS or size > PAGE_BYTES):
+            break
+        taken[key] = state
+    return taken
+
+
+async def _supersede_retries(tx: Transaction, pipeline: str, plan: Plan) -> None:
+    """With `last`, a new output replaces one that is in flight or backing off, so that it is not tried again."""
+    for destination, outputs in plan.sends.items():
+        if destination.latest_only and outputs:
+            rows = await tx.rows(
+                """
+                DELETE FROM outbox
+                WHERE key = ANY (%(keys)s) AND lane + 0 = %(lane)s AND due <= %(now)s  -- + 0: go by the key's index
+                    AND (term + 0 IS NOT NULL OR (SELECT failures > 0 FROM lanes WHERE id = %(lane)s))
+                RETURNING key, position, due
+                """,
+                keys=byteas([output.key for output in outputs]),
+                lane=Lane(pipeline, destination.route, destination.topic, LaneKind.ORDERED).id,
+                now=tx.now,
+            )
+            plan.outcomes[Outcome.SUPERSEDED, destination.route] += [
+                Message(b"", {}, "", 0, position, due, key) for key, position, due in rows
+            ]
