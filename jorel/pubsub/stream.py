@@ -14,6 +14,7 @@ EXACTLY_ONCE_ACK_DEADLINE = 60  # an ack after the deadline fails there, so it n
 MAX_MESSAGES = 10_000
 MAX_BYTES = 20_000_000
 
+_FIRST_PING_AFTER = 0.25
 _PING_EVERY = 5.0
 _SILENT_AFTER = 15.0
 _SILENT_AFTER_UNANSWERED = 90.0  # old emulators answer no pings, so their silence proves little
@@ -72,6 +73,8 @@ class Stream:
         with suppress(Exception):
             await call.write(self._first)
             announced = self.deadline
+            # A write that crosses the server's refusal makes gRPC report INTERNAL in place of the reason.
+            await _within(_FIRST_PING_AFTER, self._closing.wait)
             while not self._closing.is_set() and not self._is_silent():
                 changed = self.deadline != announced
                 announced = self.deadline
