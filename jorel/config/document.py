@@ -75,8 +75,10 @@ def read_document(source: bytes | str) -> Document:
         # A trailing `---` opens an empty document, which says nothing.
         nodes = [node for node in yaml.compose_all(source, yaml.BaseLoader) if node.value]
     except yaml.reader.ReaderError as error:
-        line = len(source[: error.position + 1].splitlines())
-        cause = "holds a control character" if error.encoding == "unicode" else "is not UTF-8"
+        decoded = error.encoding == "unicode"  # then the position counts characters, not bytes
+        text = source.decode(errors="replace") if decoded and isinstance(source, bytes) else source
+        line = len(text[: error.position + 1].splitlines())
+        cause = "holds a control character" if decoded else "is not UTF-8"
         raise Unreadable(line, f"the file {cause}: save it as UTF-8 text") from None
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
