@@ -61,6 +61,12 @@ class Contended(Unavailable):
     """Lost a deadlock, or gave up on a lock."""
 
 
+class _Connection(psycopg.AsyncConnection[Row]):
+    async def cancel_safe(self, *, timeout: float = 0) -> None:
+        """psycopg calls this when a task is cancelled, and its own version would wait on a server that is frozen."""
+        _cut(self)
+
+
 class Transaction:
     def __init__(self, connection: psycopg.AsyncConnection[Row], known: set[object]) -> None:
         self.now = 0
@@ -99,10 +105,15 @@ class Transaction:
     async def _send(
         self, statement: str, parameters: Any, seconds: float = _STATEMENT_SECONDS + 1, *, binary: bool = True
     ) -> psycopg.AsyncCursor[Row]:
-        # Cancelling would make psycopg talk to a server that may be frozen. Cutting the socket needs no answer.
+        # Cutting the socket needs no answer from a server that may be frozen.
         deadline = asyncio.get_running_loop().call_later(seconds, _cut, self._connection)
         try:
             return await self._connection.execute(statement, parameters or None, binary=binary)
+        except psycopg.Error:
+            # psycopg raises the cut in place of the cancellation that caused it, and an outage would be retried.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError from None
+            raise
         finally:
             deadline.cancel()
 
@@ -164,7 +175,7 @@ class Database:
                 return await self._begin_on(self._idle.pop())
             except psycopg.Error:
                 await self._drop_idle()  # whatever ended one has most likely ended them all
-        connection = await psycopg.AsyncConnection.connect(
+        connection = await _Connection.connect(
             autocommit=True, prepare_threshold=None, context=adapters, **self._options
         )
         self._known.clear()  # this may be a database restored from an earlier time
