@@ -19,7 +19,8 @@ from jorel.store.settle import renew, settle
 
 _BATCH_ROWS = 2_000
 _BATCH_BYTES = 3_000_000  # with protobuf's framing, always within one request
-_MAX_BYTES = 24_000_000  # in flight over all lanes
+_MAX_BYTES = 32_000_000  # in flight over all lanes
+_SHARED_BYTES = 12_000_000  # beyond this only idle lanes claim, so that a hung topic leaves room for the others
 _SQUEEZED_BYTES = 100_000  # what an idle lane may still take while slow topics have used that up
 _LEASES_A_LANE = 4
 _CLAIMS_AT_ONCE = 3  # leaves connections for ingest, however many lanes fall due together
@@ -95,7 +96,7 @@ class Dispatcher:
 
     def _has_room(self, state: _LaneState) -> bool:
         return not state.leases or (
-            state.leases < _LEASES_A_LANE and self._bytes < _MAX_BYTES and not state.outage.failures
+            state.leases < _LEASES_A_LANE and self._bytes < _SHARED_BYTES and not state.outage.failures
         )
 
     async def _claim(self, state: _LaneState, since: int) -> None:
