@@ -11,12 +11,12 @@ from tests.support.waiting import until
 
 
 class Replica:
-    def __init__(self, config, log, variables):
+    def __init__(self, log, variables):
         self._log = log
         with log.open("wb") as output:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "jorel", "run", "--config", config],
-                cwd=config.parent,
+                [sys.executable, "-m", "jorel", "run"],
+                cwd=log.parent,
                 env=os.environ | variables,
                 stdin=subprocess.DEVNULL,
                 stdout=output,

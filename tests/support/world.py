@@ -15,6 +15,7 @@ import secrets
 import time
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import groupby, islice
 
 import psycopg
 from google.pubsub_v1 import types
@@ -113,7 +114,7 @@ class World:
     def launch(self, **variables):
         """A replica, without waiting for it."""
         log = self.folder / f"replica-{len(self.replicas)}.log"
-        self.replicas.append(Replica(self._config, log, self._variables() | variables))
+        self.replicas.append(Replica(log, self._variables() | variables))
         return self.replicas[-1]
 
     async def jorel(self, *arguments, **variables):
@@ -154,8 +155,9 @@ class World:
     async def send(self, *messages):
         """Returns a Unix time that is no later than any of their publish times, which an emulator cuts to the ms."""
         before = time.time() - 0.001
-        for start in range(0, len(messages), 1000):
-            await self._publish(self._ingress, messages[start : start + 1000])
+        for _, same_key in groupby(messages, lambda each: each.ordering_key):
+            while request := list(islice(same_key, 1000)):
+                await self._publish(self._ingress, request)
         return before
 
     async def outputs(self, topic, count, seconds=45):
