@@ -20,6 +20,27 @@ def check(config: ConfigPath = DEFAULT_CONFIG) -> None:
 
 
 @commands.command()
+def test(config: ConfigPath = DEFAULT_CONFIG) -> None:
+    """Run the config's tests on a virtual clock, with no database or Pub/Sub."""
+    from jorel.config import load_config
+    from jorel.dev.testing import run_test
+
+    loaded, failed = load_config(config), 0
+    tests = loaded.file.tests
+    for index, each in enumerate(tests):
+        if diff := run_test(loaded, index):
+            failed += 1
+            print(printable(f"FAIL  {each.name} ({config}:{loaded.line_of(('tests', index))})"))
+            for line in diff:
+                print(f"      {printable(line)}")
+        else:
+            print(printable(f"ok    {each.name}"))
+    print(f"{len(tests) - failed} passed, {failed} failed" if tests else f"{printable(config)} has no tests.")
+    if failed:
+        raise typer.Exit(1)
+
+
+@commands.command()
 def schema() -> None:
     """Print the config's JSON Schema, for editors."""
     from jorel.config.schema import ConfigFile

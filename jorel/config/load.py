@@ -1,11 +1,12 @@
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from jorel.config.build import build_pipeline
-from jorel.config.document import MAX_BYTES, Unreadable, read_document
+from jorel.config.document import MAX_BYTES, Location, Unreadable, read_document
 from jorel.config.problems import routing_problems, schema_problems
 from jorel.config.schema import ConfigFile
 from jorel.config.values import resource_path
@@ -19,6 +20,7 @@ class Config:
 
     file: ConfigFile
     pipeline: Pipeline
+    line_of: Callable[[Location], int]
 
     @property
     def project_id(self) -> str:
@@ -66,4 +68,4 @@ def parse_config(source: bytes | str, name: str = "config") -> Config:
         problems += schema_problems(error)
     if found := sorted({*document.problems, *((document.line(at), reason) for at, reason in problems)}):
         raise JorelError("\n".join(f"{name}:{line}: {reason}" for line, reason in found))
-    return Config(file, build_pipeline(file))
+    return Config(file, build_pipeline(file), document.line)

@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from jorel.config.tests import ConfigTest
 from jorel.config.values import Duration, Name, OneOrMore, Period, Project, Section, Size, Subscription, Topic
 from jorel.core.times import HOUR, MINUTE
 
@@ -86,3 +87,5 @@ class ConfigFile(Section):
     """How long redeliveries, jorel-dedup-id and control messages are remembered. Defaults to 1h."""
     catch_up_limit: Duration = Field(default_factory=lambda: 15 * MINUTE)
     """The longest that keyed messages wait for a backlog to be read. Defaults to 15m."""
+    tests: list[ConfigTest] = Field(default_factory=list)
+    """What `jorel test` runs."""
