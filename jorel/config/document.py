@@ -98,6 +98,13 @@ def _explain(error: yaml.MarkedYAMLError) -> str:
     problem = str(error.problem)
     if "'\\t'" in problem:
         return "YAML allows no tab here: use spaces"
+    if "'`'" in problem:
+        return "remove the ``` lines that were pasted with the config, or quote a value that starts with `"
+    if (mark := error.problem_mark) and mark.buffer:
+        # YAML often notices only on the line after the cause.
+        for number, line in list(enumerate(mark.buffer.splitlines(), 1))[max(mark.line - 1, 0) : mark.line + 1]:
+            if "\N{NO-BREAK SPACE}" in line.partition("#")[0]:
+                return f"line {number} holds a no-break space, as text pasted from a page can: retype its spaces"
     if "mapping values" in problem:
         return "not valid YAML: check the indentation and the space after each key, and quote a value that holds ': '"
     context = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""

@@ -67,6 +67,8 @@ def test_anchors_and_merges_work_and_an_emptied_list_is_empty():
         ("routing:\n- {message-type: a\u200b, topic-name: out}", 5, "invisible character"),
         ("routing:\n  message-type: a", 4, "a dash before each entry"),
         ("routing:\n\t- message-type: a", 5, "use spaces"),
+        ("dedup-window:\xa01h\nrouting: []", 5, "line 4 holds a no-break space"),
+        ("```", 4, "remove the ``` lines"),
         ("dedup-window: 1,5", 4, "has a comma"),
         ("dedup-window: 0", 4, "longer than zero"),
         ("dedup-window:", 4, "has no value"),
