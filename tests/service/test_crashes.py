@@ -7,8 +7,9 @@ import time
 import psycopg
 
 from tests.support.accounting import repeats, trickle
+from tests.support.postgres_proxy import PostgresProxy
 from tests.support.waiting import until
-from tests.support.world import INGRESS, numbered
+from tests.support.world import INGRESS, message, numbered
 
 CONFIG = "default: {topic-name: out}"
 
@@ -92,6 +93,13 @@ async def test_a_frozen_replica_loses_its_lease_and_does_no_harm_when_it_wakes(w
     assert await repeats(world, range(100)) == 100
 
 
+async def redeliver_to_a_new_replica(world):
+    world.broker.end_streams()
+    await until(lambda: not world.broker.streams)
+    world.broker.pass_ack_deadlines(INGRESS)
+    await world.start()
+
+
 async def test_a_replica_frozen_in_a_transaction_holds_up_no_other(world):
     frozen = await world.start(CONFIG)
     with psycopg.connect(world.database_url) as blocker:
@@ -105,11 +113,20 @@ async def test_a_replica_frozen_in_a_transaction_holds_up_no_other(world):
         frozen.freeze()
 
     # It holds the locks on its inputs' receipts, which their redeliveries need.
-    world.broker.end_streams()
-    await until(lambda: not world.broker.streams)
-    world.broker.pass_ack_deadlines(INGRESS)
-    await world.start()
+    await redeliver_to_a_new_replica(world)
     await world.outputs("out", 100, seconds=10)
     frozen.thaw()
     await frozen.stop()
     assert await repeats(world, range(100)) == 0
+
+
+async def test_a_replica_frozen_in_the_middle_of_a_statement_holds_up_no_other(world):
+    async with PostgresProxy(world.database_url) as proxy:
+        frozen = await world.start(CONFIG, JOR_EL_POSTGRES_URL=proxy.url)
+        proxy.freeze_at(b"\t" * 100)
+        await world.send(message(b" " * 1_000_000 + b"\t" * 1000 + b"7", delay=0))
+        await until(lambda: proxy.frozen)
+        frozen.freeze()
+        await redeliver_to_a_new_replica(world)
+        await world.outputs("out", 1, seconds=10)
+        assert await repeats(world, [7]) == 0

@@ -3,6 +3,8 @@
 import asyncio
 import itertools
 
+import psycopg
+
 from jorel.dev.cluster import Cluster
 from jorel.pubsub.stream import MAX_MESSAGES
 from tests.support.accounting import repeats, trickle
@@ -65,3 +67,26 @@ async def test_a_postgres_crash_under_load_loses_nothing(world, tmp_path):
         await repeats(world, dues)
         await asyncio.gather(*(replica.stop() for replica in replicas))
         assert [len(replica.logs("Postgres failed")) for replica in replicas] == [1, 1]
+
+
+async def test_a_database_that_turns_read_only_is_an_outage_and_makes_no_dead_letter(world):
+    replica = await world.start(CONFIG)
+    with psycopg.connect(world.database_url, autocommit=True) as connection:
+
+        def reconnect_all(read_only):
+            connection.execute(
+                f"ALTER DATABASE {connection.info.dbname} SET default_transaction_read_only = {read_only}"
+            )
+            connection.execute(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+                "WHERE datname = current_database() AND application_name = 'jorel'"
+            )
+
+        reconnect_all(read_only=True)
+        await world.send(*numbered(range(10)))
+        await replica.logged("Postgres failed")
+        await asyncio.sleep(3)  # reads succeed between the retries
+        assert world.broker.subscription(INGRESS).unacked == 10
+        reconnect_all(read_only=False)
+    assert await repeats(world, range(10)) == 0
+    assert len(replica.logs("Postgres failed")) == 1

@@ -6,6 +6,7 @@ from collections import defaultdict
 
 from jorel.dev.broker import Refusal
 from jorel.pubsub.wire import Code
+from tests.support.accounting import repeats
 from tests.support.waiting import until
 from tests.support.world import INGRESS, bodies, message, numbered, numbers
 
@@ -123,3 +124,13 @@ async def test_a_waiting_message_keeps_its_topic_and_time_when_the_config_change
     received = await world.settled()
     assert (bodies(received["old"]), bodies(received["new"])) == (["waiting"], ["fresh"])
     assert received["old"][0].arrived >= sent + 3
+
+
+async def test_a_publish_that_outlasts_its_lease_is_not_repeated(world):
+    await world.start(CONFIG)
+    with world.broker.holding("publish", "out") as held:
+        await world.send(*numbered(range(10)))
+        await until(lambda: held.requests)
+        [(first_expiry,)] = world.sql("SELECT expires FROM leases")
+        await world.stored(f"pipelines WHERE beat_at > {first_expiry}", 1)  # a beat takes back what has run out
+    assert await repeats(world, range(10)) == 0

@@ -1,6 +1,7 @@
 """An input takes effect once, however Pub/Sub delivers it, and whatever becomes of the streams."""
 
 import asyncio
+from types import SimpleNamespace
 
 from jorel.dev.broker import Refusal
 from jorel.pubsub.wire import Code
@@ -95,6 +96,18 @@ async def test_lost_streams_and_a_pubsub_outage_are_waited_out_and_logged_once(w
     for what in ("pulling", "publishing"):
         await replica.logged(f"{what} works again")
         assert len(replica.logs(f"{what} failed")) == 1
+
+
+async def test_a_subscription_that_is_deleted_while_in_use_is_waited_for(world):
+    replica = await world.start(CONFIG)
+    await world.send(*numbered([0]))
+    await world.settled()
+    settings = world.broker.subscription(INGRESS).settings
+    await world.broker.delete_subscription(SimpleNamespace(subscription=settings.name))
+    await replica.logged("pulling failed")
+    await world.broker.create_subscription(settings)
+    await world.send(*numbered([1]))
+    assert numbers(await world.outputs("out", 2)) == [0, 1]
 
 
 async def test_a_stream_that_goes_silent_is_replaced(world):

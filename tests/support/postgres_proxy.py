@@ -16,6 +16,7 @@ class PostgresProxy:
         self._flowing = asyncio.Event()
         self._flowing.set()
         self._relays = set()
+        self._tripwire = None
 
     async def __aenter__(self):
         self._server = await asyncio.start_server(self._relay, "127.0.0.1", 0)
@@ -32,7 +33,16 @@ class PostgresProxy:
     def freeze(self):
         self._flowing.clear()
 
+    def freeze_at(self, text):
+        """Freezes in the middle of the first statement or answer that holds these bytes."""
+        self._tripwire = text
+
+    @property
+    def frozen(self):
+        return not self._flowing.is_set()
+
     def thaw(self):
+        self._tripwire = None
         self._flowing.set()
 
     async def _relay(self, client_reader, client_writer):
@@ -48,6 +58,8 @@ class PostgresProxy:
         with contextlib.suppress(OSError), contextlib.closing(writer):
             while True:
                 data = await reader.read(1 << 18)
+                if self._tripwire and self._tripwire in data:
+                    self.freeze()
                 await self._flowing.wait()  # not even a close gets through
                 if not data:
                     return
