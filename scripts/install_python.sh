@@ -21,7 +21,7 @@ if [ ! -x .venv/bin/python ]; then
     "$python" -m venv --without-pip .venv
 fi
 if [ -n "$uv" ]; then
-    exec "$uv" pip install --quiet --python .venv --requirements requirements-dev.txt --editable '.[dev]'
+    exec "$uv" pip install --compile-bytecode --quiet --python .venv --requirements requirements-dev.txt --editable '.[dev]'
 fi
 if ! .venv/bin/python -m ensurepip >/dev/null 2>&1; then
     echo "This Python comes without pip. Run this, then try again: sudo apt-get install python3-venv" >&2

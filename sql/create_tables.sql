@@ -44,15 +44,27 @@ CREATE TABLE jorel.route_versions (
 COMMENT ON TABLE jorel.route_versions IS 'Each route with a window as it was configured, by content hash, for the windows that it opened';
 
 CREATE TABLE jorel.receipts (
+    received BIGINT NOT NULL,
     id BYTEA NOT NULL,
     pipeline TEXT COLLATE "C" NOT NULL,
-    received BIGINT NOT NULL,
+    entries BYTEA NOT NULL,
     PRIMARY KEY (id)
 );
 
-COMMENT ON TABLE jorel.receipts IS 'Inputs and dedup ids that have taken effect; received is by the pipeline''s clock';
+COMMENT ON TABLE jorel.receipts IS 'Inputs that have taken effect, neighbours sharing a row; received is by the pipeline''s clock';
 
 CREATE INDEX receipts_by_age ON jorel.receipts (pipeline, received);
+
+CREATE TABLE jorel.dedup_ids (
+    received BIGINT NOT NULL,
+    id BYTEA NOT NULL,
+    pipeline TEXT COLLATE "C" NOT NULL,
+    PRIMARY KEY (id)
+);
+
+COMMENT ON TABLE jorel.dedup_ids IS 'Hashes of the jorel-dedup-ids that are taken; received is by the pipeline''s clock';
+
+CREATE INDEX dedup_ids_by_age ON jorel.dedup_ids (pipeline, received);
 
 CREATE TABLE jorel.lanes (
     id BIGINT NOT NULL,
@@ -71,33 +83,35 @@ COMMENT ON TABLE jorel.lanes IS 'The queues of the outbox, each with its own bac
 CREATE TABLE jorel.outbox (
     lane BIGINT NOT NULL,
     due BIGINT NOT NULL,
-    term BIGINT,
     sequence BIGINT,
-    id BYTEA NOT NULL,
+    place BYTEA NOT NULL,
     position BYTEA NOT NULL,
     key BYTEA,
-    message BYTEA NOT NULL
+    message BYTEA NOT NULL,
+    PRIMARY KEY (lane, place)
 );
 
-COMMENT ON TABLE jorel.outbox IS 'Outputs that wait to be published; those that share a sequence go out one request at a time';
+COMMENT ON TABLE jorel.outbox IS 'Outputs that wait to be published';
+
+COMMENT ON COLUMN jorel.outbox.sequence IS 'Rows that share one go out in order, one request at a time';
+
+COMMENT ON COLUMN jorel.outbox.place IS 'The due time and then the jorel-id';
 
 CREATE INDEX outbox_by_key ON jorel.outbox (key) WHERE key IS NOT NULL;
 
-CREATE INDEX outbox_in_order ON jorel.outbox (lane, due, position, id) WHERE term IS NULL AND sequence IS NOT NULL;
-
-CREATE INDEX outbox_leased ON jorel.outbox (term) WHERE term IS NOT NULL;
-
-CREATE INDEX outbox_ready ON jorel.outbox (lane, due, id) WHERE term IS NULL;
+CREATE INDEX outbox_in_order ON jorel.outbox (lane, due, position, place) WHERE sequence IS NOT NULL;
 
 CREATE TABLE jorel.leases (
     term BIGINT NOT NULL,
     lane BIGINT NOT NULL,
     expires BIGINT NOT NULL,
+    first BYTEA NOT NULL,
+    last BYTEA NOT NULL,
     sequences BIGINT[] NOT NULL,
     PRIMARY KEY (term)
 );
 
-COMMENT ON TABLE jorel.leases IS 'Batches that some replica is publishing';
+COMMENT ON TABLE jorel.leases IS 'What some replica is publishing: the places from first to last or, in an ordered lane, these sequences';
 
 CREATE INDEX leases_by_expiry ON jorel.leases (expires);
 
@@ -108,7 +122,7 @@ CREATE TABLE jorel.keys (
     idle_since BIGINT,
     key BYTEA NOT NULL,
     pipeline TEXT COLLATE "C" NOT NULL,
-    state BYTEA,
+    state BYTEA NOT NULL,
     PRIMARY KEY (key)
 );
 
@@ -163,6 +177,8 @@ CREATE INDEX dead_letters_by_route ON jorel.dead_letters (route, id);
 
 ALTER TABLE jorel.receipts SET (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000, autovacuum_vacuum_cost_limit = 2000, vacuum_truncate = false);
 
+ALTER TABLE jorel.dedup_ids SET (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000, autovacuum_vacuum_cost_limit = 2000, vacuum_truncate = false);
+
 ALTER TABLE jorel.outbox SET (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000, autovacuum_vacuum_cost_limit = 2000, vacuum_truncate = false);
 
 ALTER TABLE jorel.leases SET (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000, autovacuum_vacuum_cost_limit = 2000, vacuum_truncate = false);
@@ -178,6 +194,8 @@ ALTER TABLE jorel.pipelines SET (autovacuum_vacuum_scale_factor = 0.02, autovacu
 ALTER TABLE jorel.routes SET (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000, autovacuum_vacuum_cost_limit = 2000, vacuum_truncate = false);
 
 ALTER TABLE jorel.lanes SET (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000, autovacuum_vacuum_cost_limit = 2000, vacuum_truncate = false);
+
+ALTER TABLE jorel.keys SET (fillfactor = 45);
 
 ALTER TABLE jorel.outbox ALTER message SET STORAGE EXTERNAL;
 

@@ -14,7 +14,7 @@ from jorel.service.delivery import Delivery
 from jorel.service.storage import Storage
 from jorel.store.claim import LEASE, Limits, claim
 from jorel.store.effects import Applied
-from jorel.store.lanes import Lane, LaneKind
+from jorel.store.lanes import Lane
 from jorel.store.settle import renew, settle
 
 _BATCH_ROWS = 2_000
@@ -56,7 +56,7 @@ class Dispatcher:
                 await asyncio.sleep(_RENEW_AFTER / 2)
                 await self._renew()
 
-    def expect(self, lane: Lane, due: int, retry_at: int | None = None) -> None:
+    def expect(self, lane: Lane, due: int | None, retry_at: int | None = None) -> None:
         """Tells of a row in the lane that is due then."""
         if not (state := self._lanes.get(lane)):
             outage = Outage("publishing", {"route": lane.route, "topic": lane.topic})
@@ -107,12 +107,12 @@ class Dispatcher:
         lease, now = claimed.lease, self._storage.now()
         if claimed.not_before:
             state.alarm.snooze(claimed.not_before)
-        elif not lease or (len(lease.ids) < limits.rows // 10 and lease.size < limits.size // 10):
+        elif not lease or (len(lease.places) < limits.rows // 10 and lease.size < limits.size // 10):
             state.alarm.snooze(max(state.retry_at, now + _BREATHER))
         state.alarm.set(claimed.next_due)
         if lease:
-            # A claim locks `rows` rows however few of them fit, so the count follows their size.
-            state.rows = min(_BATCH_ROWS, 2 + 2 * _BATCH_BYTES * len(lease.ids) // lease.size)
+            # A claim looks at `rows` rows however few of them fit, so the count follows their size.
+            state.rows = min(_BATCH_ROWS, 2 + 2 * _BATCH_BYTES * len(lease.places) // (lease.size + 1))
             delivery = Delivery(self._publisher, lease, asked_at)
             self._deliveries.add(delivery)
             state.leases += 1
@@ -133,9 +133,8 @@ class Dispatcher:
         state.leases -= 1
         self._bytes -= lease.size
         self._changed.set()
-        # Rows that went back are due again, and so may be those that waited behind this lease's sequences.
-        if len(result.sent) < len(lease.ids) or state.lane.kind is LaneKind.ORDERED:
-            self.expect(state.lane, lease.messages[0].due, retry_at)
+        # Rows that went back are due again, and so may be those that came into the lease's stretch or sequences.
+        self.expect(state.lane, applied.work.get(state.lane), retry_at)
         self._on_settled(delivery, applied)
 
     async def _renew(self) -> None:

@@ -44,7 +44,7 @@ async def beat(storage: Storage, pipeline: Pipeline, ingest: Ingest) -> None:
 
     while True:
         if released := await storage.run(once):
-            log.warning("took back messages from a lease that ran out; some may go out twice", count=released)
+            log.warning("leases ran out; their messages may go out twice", count=released)
         await asyncio.sleep(_BEAT_EVERY)
 
 

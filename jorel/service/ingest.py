@@ -7,6 +7,7 @@ import structlog
 
 from jorel.core.duplicates import distinct_in_order
 from jorel.core.health import MAX_LAG, QUIET
+from jorel.core.keys import keys_named
 from jorel.core.message import Message
 from jorel.core.pipeline import Pipeline
 from jorel.core.plan import DeadLetter, Plan
@@ -27,6 +28,7 @@ class Ingest:
         self, storage: Storage, pipeline: Pipeline, subscriber: Subscriber, on_applied: Callable[[Applied], None]
     ) -> None:
         self._storage, self._pipeline, self._subscriber, self._on_applied = storage, pipeline, subscriber, on_applied
+        self._storing: dict[asyncio.Event, set[bytes]] = {}
 
     async def run(self) -> None:
         """Runs until the subscriber is closed, and all that it delivered is stored and acked."""
@@ -61,7 +63,16 @@ class Ingest:
         return await self._store(inputs[middle:])
 
     async def _commit(self, inputs: list[Message], plan: Plan) -> None:
-        positions = [message.position for message in inputs]
-        self._on_applied(
-            await self._storage.run(ingest, self._pipeline, self._subscriber.subscription, positions, plan)
-        )
+        """Batches that share a key are stored in the order in which they came, which count windows depend on."""
+        keys, done = keys_named(plan), asyncio.Event()
+        ahead = [earlier for earlier, its_keys in self._storing.items() if not keys.isdisjoint(its_keys)]
+        self._storing[done] = keys
+        try:
+            for earlier in ahead:
+                await earlier.wait()
+            positions = [message.position for message in inputs]
+            applied = await self._storage.run(ingest, self._pipeline, self._subscriber.subscription, positions, plan)
+        finally:
+            del self._storing[done]
+            done.set()
+        self._on_applied(applied)

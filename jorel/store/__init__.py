@@ -2,8 +2,8 @@
 
 Locks are taken in this order, and within one kind in sorted order:
 
-    receipts, dedup ids, keys, outbox rows and dead letters, lanes, the pipeline's row
+    dedup ids, keys that exist, new keys, outbox rows and dead letters, lanes, receipts, the pipeline's row
 
-Claims and timers skip what is locked. A lease and a cancel can still meet the same outbox rows in opposite orders;
+Timers skip what is locked. A settling lease and a cancel can still meet the same outbox rows in opposite orders;
 Postgres then fails one of them, and it is tried again.
 """

@@ -1,35 +1,45 @@
 """Leasing due rows.
 
-A claim stamps rows with a fresh random term, and records that term with an expiry. Every later write names the term.
-When a lease expires its rows lose the stamp, so a replica that wakes from a freeze finds nothing under its term, and
-can neither delete nor release rows that another replica now holds.
+A lease does not touch its rows, which would cost as much as storing them. It names a stretch of the lane or, in an
+ordered lane, some sequences, and other claims keep off those. Claims on a lane take turns, so no two overlap.
+
+A lease has a random term, and every later write names it. An expired lease is deleted, so a replica that wakes from a
+freeze finds nothing under its term, and cannot settle rows that another replica now holds.
 """
 
 import secrets
+from bisect import bisect_right
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from jorel.core.message import Message
 from jorel.core.times import SECOND
 from jorel.store import health
-from jorel.store.arrays import bigints, tids
+from jorel.store.arrays import byteas
 from jorel.store.codec import decode_message
 from jorel.store.database import Row, Transaction
 from jorel.store.lanes import Lane, LaneKind
+from jorel.store.outbox import ID_AT, place_of
 
 LEASE = 6 * SECOND
 _PROBE_ROWS = 20
 _LOOKAHEAD = 10  # batches' worth of an ordered lane in which to look for sequences that are free
+_TURN = "500ms"  # the longest that a frozen replica keeps its turn
 
 
 @dataclass(slots=True)
 class Lease:
     lane: Lane
     failures: int  # the lane's, when it was claimed
+    claimed: int
     term: int = field(default_factory=lambda: secrets.randbits(63))
-    ids: list[bytes] = field(default_factory=list)
+    places: list[bytes] = field(default_factory=list)
     messages: list[Message] = field(default_factory=list)
     size: int = 0
-    claimed: int = 0
+
+    @property
+    def ids(self) -> list[bytes]:
+        return [place[ID_AT:] for place in self.places]
 
 
 @dataclass(slots=True)
@@ -48,13 +58,18 @@ class Limits:
 
 async def claim(tx: Transaction, lane: Lane, since: int, limits: Limits) -> Claim:
     """Leases rows that fell due at or after `since`, which spares a scan of the index's dead head."""
-    failures, retry_at, paused = await tx.row(
+    state = await tx.script(
+        f"""
+        SET LOCAL idle_in_transaction_session_timeout = '{_TURN}';
+        SELECT pg_advisory_xact_lock({lane.id});
+        SELECT failures, retry_at, (SELECT paused FROM routes WHERE pipeline = lanes.pipeline AND name = lanes.route),
+            (SELECT due FROM outbox WHERE lane = {lane.id} AND place >= {_literal(place_of(tx.now + 1))}
+                ORDER BY place LIMIT 1),
+            ARRAY(SELECT ARRAY[first, last] FROM leases WHERE lane = {lane.id} ORDER BY first)
+        FROM lanes WHERE id = {lane.id}
         """
-        SELECT failures, retry_at, (SELECT paused FROM routes WHERE pipeline = lanes.pipeline AND name = lanes.route)
-        FROM lanes WHERE id = %s
-        """,
-        lane.id,
     )
+    failures, retry_at, paused, next_due, stretches = state[0]
     if paused:
         return Claim()
     if retry_at > tx.now:
@@ -62,105 +77,100 @@ async def claim(tx: Transaction, lane: Lane, since: int, limits: Limits) -> Clai
     held = lane.kind is not LaneKind.PLAIN and await health.holds(tx, lane.pipeline)
     if held and lane.kind is LaneKind.KEYED:
         return Claim()
-    if failures:
-        limits = Limits(min(limits.rows, _PROBE_ROWS), limits.size, limits.allow_oversize)
-    lease = Lease(lane, failures, claimed=tx.now)
+    rows = min(limits.rows, _PROBE_ROWS) if failures else limits.rows
     if lane.kind is LaneKind.ORDERED:
-        rows, more = await _take_in_order(tx, lease, limits, held)
+        free = eligible = await _free_sequences(tx, lane, rows + 1, held)
     else:
-        rows, more = await _take(tx, lease, since, limits)
-    _fill(lease, rows)
-    if more:
-        next_due = lease.messages[-1].due
-    else:
-        next_due = await tx.value(
-            "SELECT due FROM outbox WHERE lane = %s AND term IS NULL AND due > %s ORDER BY due LIMIT 1", lane.id, tx.now
-        )
-    return Claim(lease if rows else None, next_due)
+        free = await _free_stretches(tx, lane, since, stretches, rows + 1)
+        eligible = [row for row in free if row[2] == free[0][2]]
+    taken = _fitting(eligible[:rows], limits)
+    if not taken:
+        return Claim(None, next_due)
+    lease = Lease(lane, failures, tx.now)
+    await _grant(tx, lease, taken)
+    await _read(tx, lease, [row[0] for row in taken])
+    return Claim(lease, int.from_bytes(free[len(taken)][0][:ID_AT]) if len(taken) < len(free) else next_due)
 
 
-async def _take(tx: Transaction, lease: Lease, since: int, limits: Limits) -> tuple[list[Row], bool]:
-    rows = await tx.rows(
+async def _free_stretches(tx: Transaction, lane: Lane, since: int, leased: list[list[bytes]], limit: int) -> list[Row]:
+    """The place and size of the first due rows between the leased stretches, each with the number of its gap."""
+    starts = [max(place_of(since), last) for last in (b"", *(last for _, last in leased))]
+    ends = [min(place_of(tx.now + 1), first) for first in (*(first for first, _ in leased), b"\xff")]
+    return await tx.rows(
         """
-        WITH locked AS MATERIALIZED (
-            SELECT ctid, size, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total FROM (
-                SELECT ctid, octet_length(message) AS size FROM outbox
-                WHERE lane = %(lane)s AND term IS NULL AND due BETWEEN %(since)s AND %(now)s
-                ORDER BY due, id LIMIT %(rows)s FOR UPDATE SKIP LOCKED
-            ) due
-        ), lease AS (
-            INSERT INTO leases SELECT %(term)s, %(lane)s, %(expires)s, '{}'
-            WHERE EXISTS (SELECT FROM locked WHERE total <= %(size)s OR %(oversize)s)
-        )
-        UPDATE outbox SET term = %(term)s
-        WHERE ctid = ANY (ARRAY(SELECT ctid FROM locked WHERE total <= %(size)s OR (total = size AND %(oversize)s)))
-        RETURNING due, position, id, message, (SELECT count(*) FROM locked)
-        """,
-        lane=lease.lane.id,
-        term=lease.term,
-        since=since,
-        now=tx.now,
-        expires=tx.now + LEASE,
-        rows=limits.rows,
-        size=limits.size,
-        oversize=limits.allow_oversize,
-    )
-    return rows, bool(rows) and (len(rows) == limits.rows or len(rows) < rows[0][-1])
-
-
-async def _take_in_order(tx: Transaction, lease: Lease, limits: Limits, held: bool) -> tuple[list[Row], bool]:
-    """Takes the head of each sequence that no lease holds. Claims on the lane take turns, so two cannot pick one."""
-    await tx.execute("SELECT pg_advisory_xact_lock(%s::bigint)", lease.lane.id)
-    heads = await tx.rows(
-        """
-        SELECT tidsend(ctid), sequence, key IS NOT NULL, size FROM (
-            SELECT ctid, sequence, key, octet_length(message) AS size FROM outbox
-            WHERE lane = %(lane)s AND term IS NULL AND sequence IS NOT NULL AND due <= %(now)s
-            ORDER BY due, position, id LIMIT %(lookahead)s
+        SELECT place, size, number FROM unnest(%s, %s) WITH ORDINALITY AS gap (above, below, number), LATERAL (
+            SELECT place, octet_length(message) AS size FROM outbox
+            WHERE lane = %s AND place > above AND place < below ORDER BY place LIMIT %s
         ) due
-        WHERE sequence NOT IN (SELECT unnest(sequences) FROM leases WHERE lane = %(lane)s) LIMIT %(rows)s
+        ORDER BY number LIMIT %s
         """,
-        lane=lease.lane.id,
-        now=tx.now,
-        rows=limits.rows * (_LOOKAHEAD if held else 1),
-        lookahead=limits.rows * _LOOKAHEAD,
+        byteas(starts),
+        byteas(ends),
+        lane.id,
+        limit,
+        limit,
     )
-    addresses: list[bytes] = []
-    taken, waiting, room = set(), set(), limits.size
-    for address, sequence, keyed, size in heads:
-        if (held and keyed) or sequence in waiting:
-            waiting.add(sequence)
-        elif len(addresses) < limits.rows and (size <= room or (limits.allow_oversize and not addresses)):
-            addresses.append(address)
-            taken.add(sequence)
-            room -= size
-        else:
-            break
-    if not addresses:
-        return [], False
+
+
+async def _free_sequences(tx: Transaction, lane: Lane, limit: int, held: bool) -> list[Row]:
+    """The place and size of the first due rows whose sequence no lease holds, each with that sequence."""
     rows = await tx.rows(
         """
-        WITH taken AS (
-            UPDATE outbox SET term = %(term)s WHERE ctid = ANY (%(addresses)s) RETURNING due, position, id, message
-        ), lease AS (
-            INSERT INTO leases SELECT %(term)s, %(lane)s, %(expires)s, %(sequences)s WHERE EXISTS (SELECT FROM taken)
-        )
-        SELECT * FROM taken
+        SELECT place, size, sequence, key IS NOT NULL FROM (
+            SELECT place, octet_length(message) AS size, sequence, key FROM outbox
+            WHERE lane = %(lane)s AND sequence IS NOT NULL AND due <= %(now)s
+            ORDER BY due, position, place LIMIT %(lookahead)s
+        ) due
+        WHERE sequence NOT IN (SELECT unnest(sequences) FROM leases WHERE lane = %(lane)s) LIMIT %(limit)s
         """,
-        lane=lease.lane.id,
-        term=lease.term,
-        expires=tx.now + LEASE,
-        addresses=tids(addresses),
-        sequences=bigints(list(taken)),
+        lane=lane.id,
+        now=tx.now,
+        limit=limit * (_LOOKAHEAD if held else 1),
+        lookahead=limit * _LOOKAHEAD,
     )
-    return rows, bool(rows) and (len(addresses) == limits.rows or len(addresses) < len(heads))
-
-
-def _fill(lease: Lease, rows: list[Row]) -> None:
-    rows.sort()
+    if not held:
+        return rows
+    # Keyed rows wait for ingest, and so must whatever follows one in its sequence.
+    free, waiting = [], set()
     for row in rows:
-        message = decode_message(row[3])
-        message.due = row[0]  # a flush moves the column only
+        if row[3] or row[2] in waiting:
+            waiting.add(row[2])
+        else:
+            free.append(row)
+    return free
+
+
+def _fitting(rows: list[Row], limits: Limits) -> list[Row]:
+    return rows[: bisect_right(list(accumulate([row[1] for row in rows])), limits.size) or limits.allow_oversize]
+
+
+async def _grant(tx: Transaction, lease: Lease, rows: list[Row]) -> None:
+    """Commits the lease, so that the lane's turn is over before the bodies are read."""
+    sequences = {row[2] for row in rows} if lease.lane.kind is LaneKind.ORDERED else ()
+    await tx.commit_and_go_on(
+        f"""
+        INSERT INTO leases (term, lane, expires, first, last, sequences)
+        VALUES ({lease.term}, {lease.lane.id}, {tx.now + LEASE}, {_literal(rows[0][0])}, {_literal(rows[-1][0])},
+            '{{{",".join(map(str, sequences))}}}')
+        """
+    )
+
+
+async def _read(tx: Transaction, lease: Lease, places: list[bytes]) -> None:
+    """A row that was cancelled meanwhile is left out."""
+    rows = await tx.rows(
+        "SELECT due, position, place, message FROM outbox WHERE lane = %s AND place = ANY ((SELECT %s)::bytea[])",
+        lease.lane.id,
+        byteas(places),
+    )
+    rows.sort()
+    for due, _, place, stored in rows:
+        message = decode_message(stored)
+        message.due = due  # a flush moves the column only
         lease.messages.append(message)
-        lease.ids.append(row[2])
-        lease.size += len(row[3])
+        lease.places.append(place)
+        lease.size += len(stored)
+
+
+def _literal(value: bytes) -> str:
+    return f"decode('{value.hex()}', 'hex')"

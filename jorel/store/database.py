@@ -26,7 +26,7 @@ STALL_SECONDS = 4
 APPLICATION = "jorel"
 _STATEMENT_SECONDS = 10
 _BEGIN_SECONDS = 3
-_CONTENTION_TRIES = 5
+_CONTENTION_TRIES = 12
 
 # Queue tables swing between empty and huge, so statistics mislead. With these scans off, a plan follows the index
 # that its query was written for.
@@ -58,7 +58,7 @@ class LoginRefused(Unavailable):
 
 
 class Contended(Unavailable):
-    """Lost a deadlock, or gave up on a lock."""
+    """Lost a deadlock or a race, or gave up on a lock."""
 
 
 class _Connection(psycopg.AsyncConnection[Row]):
@@ -90,10 +90,18 @@ class Transaction:
         rows = await self.rows(statement, *parameters, **named)
         return rows[0][0] if rows else None
 
+    async def script(self, statements: str, seconds: float = _STATEMENT_SECONDS + 1) -> list[Row]:
+        """Several statements in one round trip, and the rows of the last. Nothing of a user's may be in them."""
+        cursor = await self._send(statements, None, seconds, binary=False)
+        while cursor.nextset():
+            pass
+        return await cursor.fetchall()
+
+    async def commit_and_go_on(self, last_statement: str) -> None:
+        await self.script(f"{last_statement}; COMMIT; {_BEGIN}")
+
     async def _begin(self) -> None:
-        cursor = await self._send(_BEGIN, None, _BEGIN_SECONDS, binary=False)
-        cursor.nextset()
-        self.now = (await cursor.fetchall())[0][0]
+        self.now = (await self.script(_BEGIN, _BEGIN_SECONDS))[0][0]
 
     async def _commit(self) -> None:
         for finish in self.before_commit.values():

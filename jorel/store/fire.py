@@ -57,7 +57,7 @@ async def fire_due(tx: Transaction, pipeline: Pipeline, limit: int, since: int =
         await tx.execute("SET LOCAL lock_timeout = '50ms'")
     rows = await tx.rows(
         f"""
-        SELECT key, tidsend(ctid), state, wake FROM keys WHERE pipeline = %s AND wake BETWEEN %s AND %s
+        SELECT {keys.COLUMNS} FROM keys WHERE pipeline = %s AND wake BETWEEN %s AND %s
         ORDER BY wake LIMIT %s FOR UPDATE {"" if patient else "SKIP LOCKED"}
         """,
         pipeline.name,
@@ -70,7 +70,7 @@ async def fire_due(tx: Transaction, pipeline: Pipeline, limit: int, since: int =
     # Asked once the keys are locked, so that it covers whichever batch last wrote them.
     if await health.holds(tx, pipeline.name):
         raise Held
-    applied = await fire_keys(tx, pipeline, *keys.read(rows))
+    applied = await fire_keys(tx, pipeline, keys.Locked.of(rows))
     applied.wake, handovers = await tx.row(
         """
         SELECT (SELECT wake FROM keys WHERE pipeline = %(pipeline)s AND wake >= %(since)s ORDER BY wake LIMIT 1),
@@ -83,11 +83,9 @@ async def fire_due(tx: Transaction, pipeline: Pipeline, limit: int, since: int =
     return Turn(applied, len(rows), applied.wake if passed_over else None, handovers)
 
 
-async def fire_keys(
-    tx: Transaction, pipeline: Pipeline, addresses: dict[bytes, bytes], states: dict[bytes, KeyState]
-) -> Applied:
+async def fire_keys(tx: Transaction, pipeline: Pipeline, locked: keys.Locked) -> Applied:
     plan = Plan(tx.now)
-    if not (states := _within_a_page(states, tx.now)):
+    if not (states := _within_a_page(locked.states)):
         return Applied(pipeline.name, plan)
     stored = [
         (key, queue.number) for key, state in states.items() for queue in due_queues(state, tx.now) if queue.stored
@@ -100,7 +98,12 @@ async def fire_keys(
         changes = fire(states, pages, pipeline.windows, plan)
     await members.remove_consumed(tx, member_addresses, changes)
     await members.add(tx, pipeline.name, changes)
-    await keys.write(tx, addresses, states, (await health.read(tx, pipeline.name)).clock_at(tx.now))
+    await keys.write(
+        tx,
+        locked,
+        {key: state.wake for key, state in states.items()},
+        (await health.read(tx, pipeline.name)).clock_at(tx.now),
+    )
     await _supersede_retries(tx, pipeline.name, plan)
     if plan.arrivals:
         # The next window may be on another key, and taking its lock now would break the lock order.
@@ -151,7 +154,7 @@ def _blaming(suspects: Collection[bytes]) -> Iterator[None]:
         raise TurnFailed(list(suspects)) from error
 
 
-def _within_a_page(states: dict[bytes, KeyState], now: int) -> dict[bytes, KeyState]:
+def _within_a_page(states: dict[bytes, KeyState]) -> dict[bytes, KeyState]:
     """As many keys as one turn can read the members of. The rest stay due."""
     taken: dict[bytes, KeyState] = {}
     count = size = 0
@@ -172,7 +175,8 @@ async def _supersede_retries(tx: Transaction, pipeline: str, plan: Plan) -> None
                 """
                 DELETE FROM outbox
                 WHERE key = ANY (%(keys)s) AND lane + 0 = %(lane)s AND due <= %(now)s  -- + 0: go by the key's index
-                    AND (term + 0 IS NOT NULL OR (SELECT failures > 0 FROM lanes WHERE id = %(lane)s))
+                    AND ((SELECT failures > 0 FROM lanes WHERE id = %(lane)s)
+                        OR sequence IN (SELECT unnest(sequences) FROM leases WHERE lane = %(lane)s))
                 RETURNING key, position, due
                 """,
                 keys=byteas([output.key for output in outputs]),

@@ -1,6 +1,7 @@
 """Key rows. Whatever touches a key locks its row first, so a cancel cannot miss an insert on another replica."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
 from jorel.core.keys import KeyChanges, Waiting, apply_to_keys, keys_named
 from jorel.core.message import Message
@@ -13,22 +14,44 @@ from jorel.store.database import Contended, Row, Transaction
 from jorel.store.effects import Applied, record
 from jorel.store.lanes import Lane, LaneKind
 
+COLUMNS = "key, tidsend(ctid), state, wake"
+
+
+@dataclass(slots=True)
+class Locked:
+    """Key rows that this transaction holds, and the states of keys that have no row yet."""
+
+    rows: dict[bytes, Row]  # key, address, state, wake
+    states: dict[bytes, KeyState]
+
+    @classmethod
+    def of(cls, rows: list[Row], keys: Collection[bytes] = ()) -> "Locked":
+        states = {row[0]: decode_state(row[2]) for row in rows}
+        if len(states) < len(keys):
+            states |= {key: KeyState() for key in keys if key not in states}
+        return cls({row[0]: row for row in rows}, states)
+
 
 async def apply(tx: Transaction, pipeline: str, windows: Catalog, plan: Plan, clock: int) -> Applied:
     """Carries out a plan made from arriving messages. `clock` is the pipeline's."""
     if not (keys := keys_named(plan)):
         return await record(tx, pipeline, plan)
-    addresses, states = await lock(tx, pipeline, keys, clock)
+    locked = await lock(tx, keys)
+    states = locked.states
     rows = await _lock_outputs(tx, {message.key for _, message in plan.controls})
     waiting = [Waiting(route, Message(b"", {}, "", 0, position, due, key)) for _, key, position, due, route, *_ in rows]
     changes = apply_to_keys(plan, states, waiting, windows)
+    await _create(tx, pipeline, {key: states[key] for key in sorted(keys - locked.rows.keys())}, clock)
+    # A wake that has moved later is left for the timer to find, because an update that moves no index is cheap.
+    wakes = {key: _sooner(locked.rows[key][3], states[key].wake) for key in changes.changed if key in locked.rows}
+    await write(tx, locked, wakes, clock)
     await members.add(tx, pipeline, changes.queues)
-    wake = await write(tx, addresses, {key: states[key] for key in changes.changed}, clock)
     await _change_outputs(tx, rows, changes)
     cancels = {message.key for control, message in plan.controls if control is not Control.FLUSH}
     await _mark_dead_letters(tx, {key: states[key].cancelled for key in cancels if key})
     applied = await record(tx, pipeline, plan)
-    applied.wake = wake
+    woken = [*wakes.values(), *(states[key].wake for key in changes.changed - wakes.keys())]
+    applied.wake = min([wake for wake in woken if wake is not None], default=None)
     for index, due in changes.hastened.items():
         route, topic, kind = rows[index][4:7]
         lane = Lane(pipeline, route, topic, LaneKind(kind))
@@ -36,49 +59,51 @@ async def apply(tx: Transaction, pipeline: str, windows: Catalog, plan: Plan, cl
     return applied
 
 
-async def lock(
-    tx: Transaction, pipeline: str, keys: Collection[bytes], clock: int
-) -> tuple[dict[bytes, bytes], dict[bytes, KeyState]]:
-    """Returns each key's row address and state. Both statements go in key order, so two batches cannot deadlock."""
-    in_order = byteas(sorted(keys))
-    await tx.execute(
-        "INSERT INTO keys (key, pipeline, idle_since) SELECT unnest(%s), %s, %s ON CONFLICT DO NOTHING",
-        in_order,
-        pipeline,
-        clock,
-    )
+async def lock(tx: Transaction, keys: Collection[bytes]) -> Locked:
     rows = await tx.rows(
-        "SELECT key, tidsend(ctid), state FROM keys WHERE key = ANY (%s) ORDER BY key FOR UPDATE", in_order
+        f"SELECT {COLUMNS} FROM keys WHERE key = ANY ((SELECT %s)::bytea[]) ORDER BY key FOR UPDATE",
+        byteas(sorted(keys)),
     )
-    if len(rows) < len(keys):
-        raise Contended("a key was pruned as it was being locked")
-    return read(rows)
+    return Locked.of(rows, keys)
 
 
-def read(rows: list[Row]) -> tuple[dict[bytes, bytes], dict[bytes, KeyState]]:
-    addresses = {row[0]: row[1] for row in rows}
-    return addresses, {row[0]: decode_state(row[2]) if row[2] else KeyState() for row in rows}
+async def write(tx: Transaction, locked: Locked, wakes: Mapping[bytes, int | None], clock: int) -> None:
+    """Stores the states of the keys that `wakes` names."""
+    if wakes:
+        states = [locked.states[key] for key in wakes]
+        await tx.execute(
+            """
+            UPDATE keys SET state = new.state, wake = new.wake, idle_since = new.idle_since
+            FROM (SELECT unnest(%s), unnest(%s), unnest(%s), unnest(%s)) AS new (address, state, wake, idle_since)
+            WHERE keys.ctid = new.address
+            """,
+            tids([locked.rows[key][1] for key in wakes]),
+            byteas(list(map(encode, states))),
+            bigints(list(wakes.values())),
+            bigints([None if state.queues else clock for state in states]),
+        )
 
 
-async def write(
-    tx: Transaction, addresses: Mapping[bytes, bytes], states: Mapping[bytes, KeyState], clock: int
-) -> int | None:
-    """Returns the earliest of their wake times."""
-    if not states:
-        return None
-    wakes = [state.wake for state in states.values()]
-    await tx.execute(
-        """
-        UPDATE keys SET state = new.state, wake = new.wake, idle_since = new.idle_since
-        FROM (SELECT unnest(%s), unnest(%s), unnest(%s), unnest(%s)) AS new (address, state, wake, idle_since)
-        WHERE keys.ctid = new.address
-        """,
-        tids([addresses[key] for key in states]),
-        byteas(list(map(encode, states.values()))),
-        bigints(wakes),
-        bigints([None if state.queues else clock for state in states.values()]),
-    )
-    return min([wake for wake in wakes if wake is not None], default=None)
+async def _create(tx: Transaction, pipeline: str, states: Mapping[bytes, KeyState], clock: int) -> None:
+    """A key with no row could not be locked. If another batch has made its row meanwhile, this one starts again."""
+    if states:
+        created = await tx.execute(
+            """
+            INSERT INTO keys (pipeline, key, state, wake, idle_since)
+            SELECT %s, unnest(%s), unnest(%s), unnest(%s), unnest(%s) ON CONFLICT DO NOTHING
+            """,
+            pipeline,
+            byteas(list(states)),
+            byteas(list(map(encode, states.values()))),
+            bigints([state.wake for state in states.values()]),
+            bigints([None if state.queues else clock for state in states.values()]),
+        )
+        if created < len(states):
+            raise Contended("another batch made the same key")
+
+
+def _sooner(one: int | None, other: int | None) -> int | None:
+    return one if other is None or (one is not None and one < other) else other
 
 
 async def _lock_outputs(tx: Transaction, keys: set[bytes | None]) -> list[Row]:
@@ -86,8 +111,8 @@ async def _lock_outputs(tx: Transaction, keys: set[bytes | None]) -> list[Row]:
         return []
     return await tx.rows(
         """
-        SELECT address, key, position, due, route, topic, kind, term FROM (
-            SELECT tidsend(ctid) AS address, key, position, due, lane, term FROM outbox WHERE key = ANY (%s) FOR UPDATE
+        SELECT address, key, position, due, route, topic, kind, lane FROM (
+            SELECT tidsend(ctid) AS address, key, position, due, lane FROM outbox WHERE key = ANY (%s) FOR UPDATE
         ) output JOIN lanes ON lanes.id = output.lane
         """,
         byteas(list(keys)),
@@ -100,10 +125,15 @@ async def _change_outputs(tx: Transaction, rows: list[Row], changes: KeyChanges)
             "DELETE FROM outbox WHERE ctid = ANY (%s)", tids([rows[index][0] for index in changes.cancelled])
         )
     if changes.hastened:
+        # A row that may be in flight must keep its place. Taking the lanes' turns keeps that from changing meanwhile.
+        lanes = sorted({rows[index][7] for index in changes.hastened})
+        await tx.execute("SELECT pg_advisory_xact_lock(unnest(%s))", bigints(lanes))
         await tx.execute(
             """
-            UPDATE outbox SET due = new.due FROM (SELECT unnest(%s), unnest(%s)) AS new (address, due)
+            UPDATE outbox SET due = new.due, place = int8send(new.due) || substr(place, 9)
+            FROM (SELECT unnest(%s), unnest(%s)) AS new (address, due)
             WHERE ctid = new.address
+                AND NOT EXISTS (SELECT FROM leases WHERE lane = outbox.lane AND last > int8send(outbox.due) OFFSET 0)
             """,
             tids([rows[index][0] for index in changes.hastened]),
             bigints(list(changes.hastened.values())),

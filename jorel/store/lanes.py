@@ -59,7 +59,7 @@ async def ready_times(tx: Transaction) -> list[tuple[Lane, int, int]]:
     rows = await tx.rows(
         """
         SELECT pipeline, route, topic, kind, head.due, retry_at FROM lanes,
-            LATERAL (SELECT due FROM outbox WHERE lane = lanes.id AND term IS NULL ORDER BY due LIMIT 1) head
+            LATERAL (SELECT due FROM outbox WHERE lane = lanes.id ORDER BY place LIMIT 1) head
         WHERE (pipeline, route) NOT IN (SELECT pipeline, name FROM routes WHERE paused)
         """
     )

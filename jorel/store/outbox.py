@@ -1,6 +1,7 @@
 """Writing to the outbox, the one way out."""
 
 import os
+import struct
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import groupby
@@ -15,6 +16,9 @@ from jorel.store.lanes import Lane, LaneKind, number
 
 NewWork = dict[Lane, int]  # each lane that gained rows, and the earliest that one is due
 
+ID_AT = 8  # in a place
+
+_pack_place = struct.Struct("!Q12sI").pack
 _lane = lru_cache(maxsize=16_384)(Lane)
 
 
@@ -37,13 +41,13 @@ async def add(tx: Transaction, pipeline: str, sends: Mapping[Destination, Sequen
         await lanes.register(tx, lane)
     await tx.execute(
         """
-        INSERT INTO outbox (lane, due, sequence, id, position, key, message)
+        INSERT INTO outbox (lane, due, sequence, place, position, key, message)
         SELECT unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s)
         """,
         bigints(lane_ids),
         bigints([message.due for message in stored]),
         bigints(sequences),
-        byteas(_new_ids(len(stored))),
+        byteas(_new_places(stored)),
         byteas([message.position for message in stored]),
         byteas([message.key for message in stored]),
         byteas(list(map(encode, stored))),
@@ -69,7 +73,12 @@ def _sequence(message: Message) -> int:
     return number(digest(message.ordering_key) if message.ordering_key else digest((message.key or b"").hex()))
 
 
-def _new_ids(count: int) -> list[bytes]:
-    """Random, but rising within a batch, which keeps the order of outputs that came from one input."""
-    first = int.from_bytes(os.urandom(12)) << 32
-    return [each.to_bytes(16) for each in range(first, first + count)]
+def place_of(due: int, output_id: bytes = b"") -> bytes:
+    """Without an id, the place just before all that are due then."""
+    return due.to_bytes(ID_AT) + output_id
+
+
+def _new_places(messages: list[Message]) -> list[bytes]:
+    """Ids are random, but rise within a batch, which keeps the order of outputs that came from one input."""
+    batch = os.urandom(12)
+    return [_pack_place(message.due, batch, index) for index, message in enumerate(messages)]

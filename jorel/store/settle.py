@@ -8,6 +8,8 @@ from jorel.store.arrays import bigints, byteas
 from jorel.store.claim import LEASE, Lease
 from jorel.store.database import Transaction
 from jorel.store.effects import Applied, record
+from jorel.store.lanes import LaneKind
+from jorel.store.outbox import place_of
 
 
 @dataclass(slots=True)
@@ -25,19 +27,28 @@ async def settle(tx: Transaction, lease: Lease, result: Result) -> tuple[Applied
     if not await tx.execute("DELETE FROM leases WHERE term = %s", lease.term):
         return Applied(lane.pipeline, plan), 0
     plan.outcomes[Outcome.SENT, lane.route] = [lease.messages[index] for index in result.sent]
-    if len(result.sent) == len(lease.ids):
-        await tx.execute("DELETE FROM outbox WHERE term = %s", lease.term)
-    else:
-        done = byteas([lease.ids[index] for index in (*result.sent, *result.dead)])
-        rows = await tx.rows("DELETE FROM outbox WHERE term = %s AND id = ANY (%s) RETURNING id", lease.term, done)
-        present = {output_id for (output_id,) in rows}  # the others were cancelled in flight
+    delete = "DELETE FROM outbox WHERE lane = %s AND place = ANY ((SELECT %s)::bytea[])"
+    if result.sent:
+        await tx.execute(delete, lane.id, byteas([lease.places[index] for index in result.sent]))
+    if result.dead:
+        rows = await tx.rows(
+            f"{delete} RETURNING place", lane.id, byteas([lease.places[index] for index in result.dead])
+        )
+        present = {place for (place,) in rows}  # the others were cancelled in flight
         plan.dead = [
             DeadLetter(lease.messages[index], reason, lane.route, Stage.OUTPUT, lane.topic)
             for index, reason in result.dead.items()
-            if lease.ids[index] in present
+            if lease.places[index] in present
         ]
-        await _release(tx, [lease.term])
     applied, retry_at = await record(tx, lane.pipeline, plan), 0
+    if lease.messages:
+        left = await tx.value(
+            "SELECT due FROM outbox WHERE lane = %s AND place BETWEEN %s AND %s ORDER BY place LIMIT 1",
+            lane.id,
+            place_of(lease.messages[0].due),
+            place_of(tx.now + 1) if lane.kind is LaneKind.ORDERED else max(lease.places),
+        )
+        applied.work = {} if left is None else {lane: left}
     if result.error:
         retry_at = await lanes.back_off(tx, lane, lease.failures, result.error)
     elif lease.failures and (result.sent or result.dead):
@@ -54,16 +65,10 @@ async def renew(tx: Transaction, terms: list[int]) -> set[int]:
 
 
 async def release_expired(tx: Transaction) -> int:
-    rows = await tx.rows(
+    return await tx.execute(
         """
         DELETE FROM leases
-        WHERE term = ANY (ARRAY(SELECT term FROM leases WHERE expires < %s LIMIT 20 FOR UPDATE SKIP LOCKED))
-        RETURNING term
+        WHERE term = ANY (ARRAY(SELECT term FROM leases WHERE expires < %s FOR UPDATE SKIP LOCKED))
         """,
         tx.now,
     )
-    return await _release(tx, [term for (term,) in rows]) if rows else 0
-
-
-async def _release(tx: Transaction, terms: list[int]) -> int:
-    return await tx.execute("UPDATE outbox SET term = NULL WHERE term = ANY (%s)", bigints(terms))

@@ -65,11 +65,22 @@ route_versions = Table(
 receipts = Table(
     "receipts",
     metadata,
+    _required("received", BigInteger),
     _required("id", LargeBinary, primary_key=True),
     _required("pipeline", Name),
-    _required("received", BigInteger),
+    _required("entries", LargeBinary),
     Index("receipts_by_age", "pipeline", "received"),
-    comment="Inputs and dedup ids that have taken effect; received is by the pipeline's clock",
+    comment="Inputs that have taken effect, neighbours sharing a row; received is by the pipeline's clock",
+)
+
+dedup_ids = Table(
+    "dedup_ids",
+    metadata,
+    _required("received", BigInteger),
+    _required("id", LargeBinary, primary_key=True),
+    _required("pipeline", Name),
+    Index("dedup_ids_by_age", "pipeline", "received"),
+    comment="Hashes of the jorel-dedup-ids that are taken; received is by the pipeline's clock",
 )
 
 lanes = Table(
@@ -89,26 +100,18 @@ lanes = Table(
 outbox = Table(
     "outbox",
     metadata,
-    _required("lane", BigInteger),
+    _required("lane", BigInteger, primary_key=True),
     _required("due", BigInteger),
-    Column("term", BigInteger),
-    Column("sequence", BigInteger),
-    _required("id", LargeBinary),
+    Column("sequence", BigInteger, comment="Rows that share one go out in order, one request at a time"),
+    _required(
+        "place", LargeBinary, primary_key=True, comment="The due time and then the jorel-id"
+    ),
     _required("position", LargeBinary),
     Column("key", LargeBinary),
     _required("message", LargeBinary),
-    Index("outbox_ready", "lane", "due", "id", postgresql_where=text("term IS NULL")),
-    Index(
-        "outbox_in_order",
-        "lane",
-        "due",
-        "position",
-        "id",
-        postgresql_where=text("term IS NULL AND sequence IS NOT NULL"),
-    ),
-    Index("outbox_leased", "term", postgresql_where=text("term IS NOT NULL")),
+    Index("outbox_in_order", "lane", "due", "position", "place", postgresql_where=text("sequence IS NOT NULL")),
     Index("outbox_by_key", "key", postgresql_where=text("key IS NOT NULL")),
-    comment="Outputs that wait to be published; those that share a sequence go out one request at a time",
+    comment="Outputs that wait to be published",
 )
 
 leases = Table(
@@ -117,10 +120,12 @@ leases = Table(
     _required("term", BigInteger, primary_key=True),
     _required("lane", BigInteger),
     _required("expires", BigInteger),
+    _required("first", LargeBinary),
+    _required("last", LargeBinary),
     _required("sequences", ARRAY(BigInteger)),
     Index("leases_by_lane", "lane"),
     Index("leases_by_expiry", "expires"),
-    comment="Batches that some replica is publishing",
+    comment="What some replica is publishing: the places from first to last or, in an ordered lane, these sequences",
 )
 
 keys = Table(
@@ -130,7 +135,7 @@ keys = Table(
     Column("idle_since", BigInteger),
     _required("key", LargeBinary, primary_key=True),
     _required("pipeline", Name),
-    Column("state", LargeBinary),
+    _required("state", LargeBinary),
     Index("keys_by_wake", "pipeline", "wake", postgresql_where=text("wake IS NOT NULL")),
     Index("keys_by_age", "pipeline", "idle_since", postgresql_where=text("idle_since IS NOT NULL")),
     comment="Each key's control marks and open windows; idle_since is by the pipeline's clock",

@@ -5,7 +5,7 @@ from jorel.store import health
 from jorel.store.database import APPLICATION, STALL_SECONDS, Transaction
 
 PRUNE_ROWS = 5_000
-_AGES = {"receipts": "received", "keys": "idle_since"}
+_AGES = {"receipts": "received", "dedup_ids": "received", "keys": "idle_since"}
 
 
 async def prune(tx: Transaction, pipeline: Pipeline) -> bool:
@@ -34,7 +34,7 @@ async def evict_stalled(tx: Transaction) -> int:
         """
         SELECT pg_terminate_backend(pid) FROM pg_stat_activity
         WHERE datname = current_database() AND usename = current_user AND application_name = %s
-            AND state = 'active' AND wait_event IN ('ClientRead', 'ClientWrite') AND backend_xid IS NOT NULL
+            AND state = 'active' AND wait_event IN ('ClientRead', 'ClientWrite')
             AND state_change < clock_timestamp() - make_interval(secs => %s)
         """,
         APPLICATION,

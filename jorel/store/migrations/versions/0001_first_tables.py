@@ -42,14 +42,25 @@ def upgrade() -> None:
     )
     op.create_table(
         "receipts",
+        sa.Column("received", sa.BigInteger(), nullable=False),
         sa.Column("id", sa.LargeBinary(), autoincrement=False, nullable=False),
         sa.Column("pipeline", sa.Text(collation="C"), nullable=False),
-        sa.Column("received", sa.BigInteger(), nullable=False),
+        sa.Column("entries", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
         schema="jorel",
-        comment="Inputs and dedup ids that have taken effect; received is by the pipeline's clock",
+        comment="Inputs that have taken effect, neighbours sharing a row; received is by the pipeline's clock",
     )
     op.create_index("receipts_by_age", "receipts", ["pipeline", "received"], schema="jorel")
+    op.create_table(
+        "dedup_ids",
+        sa.Column("received", sa.BigInteger(), nullable=False),
+        sa.Column("id", sa.LargeBinary(), autoincrement=False, nullable=False),
+        sa.Column("pipeline", sa.Text(collation="C"), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        schema="jorel",
+        comment="Hashes of the jorel-dedup-ids that are taken; received is by the pipeline's clock",
+    )
+    op.create_index("dedup_ids_by_age", "dedup_ids", ["pipeline", "received"], schema="jorel")
     op.create_table(
         "lanes",
         sa.Column("id", sa.BigInteger(), autoincrement=False, nullable=False),
@@ -66,38 +77,41 @@ def upgrade() -> None:
     )
     op.create_table(
         "outbox",
-        sa.Column("lane", sa.BigInteger(), nullable=False),
+        sa.Column("lane", sa.BigInteger(), autoincrement=False, nullable=False),
         sa.Column("due", sa.BigInteger(), nullable=False),
-        sa.Column("term", sa.BigInteger(), nullable=True),
-        sa.Column("sequence", sa.BigInteger(), nullable=True),
-        sa.Column("id", sa.LargeBinary(), autoincrement=False, nullable=False),
+        sa.Column(
+            "sequence",
+            sa.BigInteger(),
+            nullable=True,
+            comment="Rows that share one go out in order, one request at a time",
+        ),
+        sa.Column("place", sa.LargeBinary(), nullable=False, comment="The due time and then the jorel-id"),
         sa.Column("position", sa.LargeBinary(), nullable=False),
         sa.Column("key", sa.LargeBinary(), nullable=True),
         sa.Column("message", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("lane", "place"),
         schema="jorel",
-        comment="Outputs that wait to be published; those that share a sequence go out one request at a time",
+        comment="Outputs that wait to be published",
     )
     op.create_index("outbox_by_key", "outbox", ["key"], schema="jorel", postgresql_where=sa.text("key IS NOT NULL"))
     op.create_index(
         "outbox_in_order",
         "outbox",
-        ["lane", "due", "position", "id"],
+        ["lane", "due", "position", "place"],
         schema="jorel",
-        postgresql_where=sa.text("term IS NULL AND sequence IS NOT NULL"),
-    )
-    op.create_index("outbox_leased", "outbox", ["term"], schema="jorel", postgresql_where=sa.text("term IS NOT NULL"))
-    op.create_index(
-        "outbox_ready", "outbox", ["lane", "due", "id"], schema="jorel", postgresql_where=sa.text("term IS NULL")
+        postgresql_where=sa.text("sequence IS NOT NULL"),
     )
     op.create_table(
         "leases",
         sa.Column("term", sa.BigInteger(), autoincrement=False, nullable=False),
-        sa.Column("lane", sa.BigInteger(), nullable=False),
+        sa.Column("lane", sa.BigInteger(), autoincrement=False, nullable=False),
         sa.Column("expires", sa.BigInteger(), nullable=False),
+        sa.Column("first", sa.LargeBinary(), nullable=False),
+        sa.Column("last", sa.LargeBinary(), nullable=False),
         sa.Column("sequences", sa.ARRAY(sa.BigInteger()), nullable=False),
         sa.PrimaryKeyConstraint("term"),
         schema="jorel",
-        comment="Batches that some replica is publishing",
+        comment="What some replica is publishing: the places from first to last or, in an ordered lane, these sequences",
     )
     op.create_index("leases_by_expiry", "leases", ["expires"], schema="jorel")
     op.create_index("leases_by_lane", "leases", ["lane"], schema="jorel")
@@ -107,7 +121,7 @@ def upgrade() -> None:
         sa.Column("idle_since", sa.BigInteger(), nullable=True),
         sa.Column("key", sa.LargeBinary(), nullable=False),
         sa.Column("pipeline", sa.Text(collation="C"), nullable=False),
-        sa.Column("state", sa.LargeBinary(), nullable=True),
+        sa.Column("state", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("key"),
         schema="jorel",
         comment="Each key's control marks and open windows; idle_since is by the pipeline's clock",
@@ -165,11 +179,24 @@ def upgrade() -> None:
     )
     op.create_index("dead_letters_by_route", "dead_letters", ["route", "id"], schema="jorel")
     # These turn over far faster than the defaults expect, and truncating one would lock out its writers.
-    for table in ("receipts", "outbox", "leases", "keys", "members", "handovers", "pipelines", "routes", "lanes"):
+    for table in (
+        "receipts",
+        "dedup_ids",
+        "outbox",
+        "leases",
+        "keys",
+        "members",
+        "handovers",
+        "pipelines",
+        "routes",
+        "lanes",
+    ):
         op.execute(
             f"ALTER TABLE jorel.{table} SET (autovacuum_vacuum_scale_factor = 0.02, "
             "autovacuum_vacuum_threshold = 1000, autovacuum_vacuum_cost_limit = 2000, vacuum_truncate = false)"
         )
+    # A batch rewrites every row of a page at once. With room for that, no index is touched.
+    op.execute("ALTER TABLE jorel.keys SET (fillfactor = 45)")
     # Compressing what is about to be deleted costs more than it saves.
     for table, column in (("outbox", "message"), ("members", "member"), ("keys", "state"), ("handovers", "arrival")):
         op.execute(f"ALTER TABLE jorel.{table} ALTER {column} SET STORAGE EXTERNAL")
