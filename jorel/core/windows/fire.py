@@ -86,7 +86,7 @@ class _Cut:
             return member.pane.last < cancelled and self.windows[member.pane.version].kind.timed_by_due
         if member.message.position < cancelled:
             return True
-        if member.weight > 1 and cancelled and member.start <= time_of(cancelled):
+        if member.weight > 1 and cancelled and member.start < time_of(cancelled):
             # Some that it superseded were cancelled, so their times must not bring max-wait forward.
             member.start, member.weight, member.size = member.message.publish_time, 1, len(member.message.data)
         return False
