@@ -31,6 +31,7 @@ def arrive(state: KeyState, arrival: Arrival, windows: Catalog, plan: Plan) -> N
     else:
         head = window.open(member, arrival.slot)
         queue = Queue(window.shape, arrival.slot, window.route, state.next_number, [], oldest=position, head=head)
+        queue.bounded = window.reducer.capacity is not None
         state.queues.append(queue)
         state.next_number += 1
     queue.members.append(member)
@@ -74,7 +75,8 @@ def put_away(key: bytes, queue: Queue, changes: QueueChanges, now: int) -> None:
         queue.members = []
         queue.stored += len(members)
         queue.stored_bytes += bulk
-        if queue.stored > PAGE_MEMBERS or queue.stored_bytes > 2 * PAGE_BYTES:
+        # Reducing an aggregate early would put every later straggler out of order.
+        if not queue.bounded and (queue.stored > PAGE_MEMBERS or queue.stored_bytes > 2 * PAGE_BYTES):
             look_again(queue, now)
 
 

@@ -99,6 +99,7 @@ class Queue(Struct, array_like=True, gc=False):
     head: Pane | None = None  # the one window that they all form; None once only a sort can tell
     wake: int | None = None
     flush: bytes = b""  # an operator's flush of the route
+    bounded: bool = False  # its windows fire when they are full, so it need not be reduced to stay small
 
 
 class KeyState(Struct, array_like=True, gc=False):

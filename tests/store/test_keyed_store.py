@@ -1,0 +1,130 @@
+"""Keys and windows on real Postgres, with a virtual clock."""
+
+import asyncio
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jorel.core.windows.model import PAGE_MEMBERS
+from tests.support.stepped_store import SteppedStore
+from tests.support.timeline import (
+    MODES,
+    actions,
+    control,
+    counts,
+    on_time,
+    pipeline,
+    published,
+    route,
+    simulate,
+    waits,
+)
+
+
+@pytest.fixture
+async def store(database_url):
+    store = SteppedStore(database_url)
+    yield store
+    await store.database.aclose()
+
+
+def timeline(outputs):
+    return [(output.at, output.topic, output.content) for output in outputs]
+
+
+@st.composite
+def deliveries(draw):
+    """Messages on a few keys, each read once or twice and up to 12 ticks late."""
+    batches, at = {}, 0
+    for name in range(draw(st.integers(10, 30))):
+        at += draw(st.integers(0, 3))
+        message = published(
+            name,
+            at,
+            draw(st.sampled_from([20, 20, 20, 0, 5, 40, None])),
+            draw(st.sampled_from(["k"] * 6 + ["j", None])),
+            data=str(name).ljust(draw(st.sampled_from([0, 0, 0, 5_000]))).encode(),
+            ordering_key=draw(st.sampled_from(["", "", "line"])),
+            jorel_control=draw(actions),
+            jorel_dedup_id=draw(st.sampled_from([None] * 6 + [1, 2])),
+        )
+        for lag in draw(st.lists(st.integers(0, 12), min_size=1, max_size=2)):
+            batches.setdefault(at + lag + -(at + lag) % 3, []).append(message)
+    return sorted(batches.items())
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_simulator_and_postgres_give_the_same_outputs(database_url, mode):
+    async def compare(config, history):
+        expected = simulate(config, history)
+        await store.wipe()
+        await store.start(pipeline(config))
+        assert sorted(await store.play(history)) == sorted(expected.outputs)
+        dead = sorted(await store.rows("SELECT position, reason, cancelled FROM dead_letters"))
+        assert dead == sorted((each.message.position, each.reason, each.cancelled) for each in expected.dead)
+        assert await store.rows("SELECT FROM members UNION ALL SELECT FROM keys WHERE idle_since IS NULL") == []
+
+    @settings(max_examples=10)
+    @given(waits, counts, st.sampled_from([None, None, 12_000]), deliveries())
+    def check(max_wait, max_count, max_bytes, history):
+        config = route(mode) if mode == "no" else route(mode, max_wait, max_count=max_count, max_bytes=max_bytes)
+        runner.run(compare(config, history))
+
+    with asyncio.Runner() as runner:
+        store = SteppedStore(database_url)
+        try:
+            runner.run(store.start(pipeline(route(mode))))
+            check()
+        finally:
+            runner.run(store.database.aclose())
+
+
+async def test_an_aggregate_past_a_page_holds_every_member_in_order(store):
+    names = [str(n) for n in range(PAGE_MEMBERS + 4_000)]
+    messages = [published(name, 0, 100) for name in names]
+    random.Random(0).shuffle(messages)
+    await store.start(pipeline(route("all", format="json")))
+    outputs = await store.play([(n, messages[n::10]) for n in range(10)])
+    assert timeline(outputs) == [(100, "out", names)]
+    assert await store.rows("SELECT FROM members") == []
+
+
+async def test_large_members_are_cut_into_aggregates_that_pubsub_takes(store):
+    bodies = [str(n).ljust(3_000_000) for n in range(7)]
+    await store.start(pipeline(route("all")))
+    outputs = await store.play([(0, [published(n, 0, data=body.encode()) for n, body in enumerate(bodies)])])
+    assert [[int(body) for body in output.content] for output in outputs] == [[0, 1], [2, 3], [4, 5], [6]]
+
+
+async def test_a_window_finishes_under_the_config_that_opened_it(store):
+    await store.start(pipeline(route("all", max_wait=15, topic_name="old")))
+    await store.play(on_time(published("a", 0)), finish=False)
+    await store.start(pipeline(route("all", max_count=2, topic_name="new")))
+    outputs = await store.play(on_time(*map(published, "bcde", [5, 9, 16, 17])))
+    assert timeline(outputs) == [(15, "old", ["a", "b", "c"]), (17, "new", ["d", "e"])]
+
+
+@pytest.mark.parametrize("mode", ["no", "last"])
+async def test_a_window_outlives_its_mode_and_still_obeys_a_cancel(store, mode):
+    await store.start(pipeline(route("all", topic_name="old")))
+    await store.play(on_time(published("a", 0), published("x", 0, key="j")), finish=False)
+    await store.start(pipeline(route(mode, topic_name="new")))
+    outputs = await store.play(on_time(published("b", 1), control("cancel", 2, "j")))
+    assert timeline(outputs) == [(10, "old", ["a"]), (11, "new", "b")]
+
+
+@pytest.mark.parametrize("mode", MODES)
+async def test_storage_stays_flat_under_a_stream_of_new_keys(store, mode):
+    await store.start(pipeline(route(mode), dedup_window="1s"))
+    await store.play(on_time(published("patient", 0, 5_000)), finish=False)
+    sizes = []
+    for at in range(50, 650, 50):
+        batch = [published(n, at, key=f"{at}-{n % 2}", jorel_dedup_id=f"{at}-{n}") for n in range(12)]
+        await store.play([(at, [*batch, control("cancel", at, f"nobody-{at}")])], finish=False)
+        await store.prune()
+        tables = ["keys", "receipts", "members", "outbox"]
+        sizes.append(await store.rows("SELECT " + ", ".join(f"(SELECT count(*) FROM {each})" for each in tables)))
+    assert sizes[5:] == [sizes[4]] * 7
+    assert (await store.play([]))[-1].content in ("patient", ["patient"])
