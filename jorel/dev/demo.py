@@ -25,14 +25,20 @@ from jorel.service.replica import run_replica
 class _Cue:
     text: str
     attributes: dict[str, str]
-    topic: str
+    topic: str | None  # None for one that must not come out
 
 
+_EDIT = {"delay": "1.5", "message-type": "edit", "aggregation-id": "page-7"}
 _SCRIPT = [
     _Cue("send a reminder", {"delay": "4", "message-type": "email"}, "email-topic"),
     _Cue("say hello", {"delay": "1"}, "default-topic"),
     _Cue("send a welcome", {"delay": "2", "message-type": "email"}, "email-topic"),
-    _Cue("expire the order", {"delay": "2.5", "message-type": "order"}, "order-topic"),
+    _Cue("expire order 1", {"delay": "3", "message-type": "order", "aggregation-id": "1"}, None),
+    _Cue("expire order 2", {"delay": "3", "message-type": "order", "aggregation-id": "2"}, "order-topic"),
+    _Cue("order 1 is paid", {"jorel-control": "cancel", "message-type": "order", "aggregation-id": "1"}, None),
+    _Cue("index draft 1", _EDIT, None),
+    _Cue("index draft 2", _EDIT, None),
+    _Cue("index draft 3", _EDIT, "search-topic"),
 ]
 _PATIENCE_SECONDS = 30
 
@@ -45,7 +51,7 @@ async def run_demo(stop: asyncio.Event, say: Callable[[str], None]) -> None:
         async with local_pubsub(config, 0), local_postgres(Path(folder)) as url, open_channel() as channel:
             awake, finished = asyncio.Event(), asyncio.Event()
             arrivals: list[tuple[str, str]] = []
-            expected = [(cue.text, cue.topic) for cue in _SCRIPT]
+            expected = [(cue.text, cue.topic) for cue in _SCRIPT if cue.topic]
             cues = {cue.text: cue for cue in _SCRIPT}
             sent_at: dict[str, float] = {}
 
@@ -83,4 +89,5 @@ async def run_demo(stop: asyncio.Event, say: Callable[[str], None]) -> None:
     if sorted(arrivals) != sorted(expected):
         raise JorelError(f"the demo expected {len(expected)} outputs, and what arrived differs")
     say(f"\nAll {len(expected)} arrived, each on the topic for its type.")
+    say("Order 1 was cancelled by its key, and the three drafts were debounced to the last.")
     say("To send your own, start `jorel dev` (`make run-jorel`), then in another terminal: jorel publish hi --delay 5")

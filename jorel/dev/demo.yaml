@@ -9,3 +9,6 @@ routing:
     topic-name: email-topic
   - message-type: order
     topic-name: order-topic
+  - message-type: edit
+    topic-name: search-topic
+    aggregation: last

@@ -64,7 +64,8 @@ async def test_the_demo_shows_each_message_on_its_topic(tmp_path):
     result = await jorel("demo", cwd=tmp_path)
     assert result.code == 0, result.err
     topics = re.findall(r"after [\d.]+ s  (\S+)", result.out)
-    assert sorted(topics) == ["default-topic", "email-topic", "email-topic", "order-topic"]
+    assert sorted(topics) == ["default-topic", "email-topic", "email-topic", "order-topic", "search-topic"]
+    assert re.search("order-topic +expire order 2", result.out) and re.search("search-topic +index draft 3", result.out)
 
 
 def test_a_command_joins_only_a_live_dev_that_agrees_with_its_variables(tmp_path, monkeypatch):
