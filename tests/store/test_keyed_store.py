@@ -4,13 +4,16 @@ import asyncio
 import random
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from jorel.core.times import SECOND
 from jorel.core.windows.model import PAGE_MEMBERS
+from jorel.store import health
 from tests.support.stepped_store import SteppedStore
 from tests.support.timeline import (
     MODES,
+    START,
     actions,
     control,
     counts,
@@ -55,6 +58,7 @@ def deliveries(draw):
     return sorted(batches.items())
 
 
+@pytest.mark.filterwarnings("ignore:Generating overly large repr")
 @pytest.mark.parametrize("mode", MODES)
 def test_the_simulator_and_postgres_give_the_same_outputs(database_url, mode):
     async def compare(config, history):
@@ -66,7 +70,7 @@ def test_the_simulator_and_postgres_give_the_same_outputs(database_url, mode):
         assert dead == sorted((each.message.position, each.reason, each.cancelled) for each in expected.dead)
         assert await store.rows("SELECT FROM members UNION ALL SELECT FROM keys WHERE idle_since IS NULL") == []
 
-    @settings(max_examples=10)
+    @settings(max_examples=10, phases=[Phase.generate])  # shrinking on Postgres would take minutes
     @given(waits, counts, st.sampled_from([None, None, 12_000]), deliveries())
     def check(max_wait, max_count, max_bytes, history):
         config = route(mode) if mode == "no" else route(mode, max_wait, max_count=max_count, max_bytes=max_bytes)
@@ -124,7 +128,47 @@ async def test_storage_stays_flat_under_a_stream_of_new_keys(store, mode):
         batch = [published(n, at, key=f"{at}-{n % 2}", jorel_dedup_id=f"{at}-{n}") for n in range(12)]
         await store.play([(at, [*batch, control("cancel", at, f"nobody-{at}")])], finish=False)
         await store.prune()
-        tables = ["keys", "receipts", "members", "outbox"]
+        tables = ["keys", "receipts", "dedup_ids", "members", "outbox"]
         sizes.append(await store.rows("SELECT " + ", ".join(f"(SELECT count(*) FROM {each})" for each in tables)))
     assert sizes[5:] == [sizes[4]] * 7
     assert (await store.play([]))[-1].content in ("patient", ["patient"])
+
+
+async def test_a_cancel_and_its_message_in_transactions_that_overlap_never_let_it_out(store):
+    kinds = [route(mode, message_type=mode) for mode in MODES]
+    await store.start(pipeline(route("no"), *kinds))
+    # Half of the keys have a row already, and for the rest the two race to make one.
+    await store.receive(
+        [published(f"flush-{n}", -1, key=n, message_type=MODES[n % 5], jorel_control="flush") for n in range(500)]
+    )
+    for start in range(0, 1000, 5):
+        keys = list(zip(range(start, start + 5), MODES, strict=True))
+        messages = [published(n, 0, key=n, message_type=mode) for n, mode in keys]
+        cancels = [published(f"c{n}", 1, key=n, message_type=mode, jorel_control="cancel") for n, mode in keys]
+        await asyncio.gather(*map(store.receive, [messages, cancels] if start % 2 else [cancels, messages]))
+    assert timeline(await store.play([(2, [published("kept", 0, key=0)])])) == [(10, "out", "kept")]
+
+
+@pytest.mark.parametrize(("limit", "released"), [("15m", range(20, 25)), ("8s", range(8, 10))])
+@pytest.mark.parametrize(("mode", "ordering_key"), [("no", ""), ("no", "line"), ("last", "")])
+async def test_keyed_messages_wait_for_a_backlog_up_to_the_limit(store, mode, ordering_key, limit, released):
+    await store.start(pipeline(route(mode), catch_up_limit=limit))
+    await store.receive([published("keyed", 0, ordering_key=ordering_key), published("keyless", 0, key=None)])
+    for second in range(30):
+        store.now = START + (3600 + second) * SECOND  # an hour with no replica does not use up the limit
+        if second < 20:
+            await store.receive([published(f"old-{second}", 0, 10**7, key=None)])
+        await store.run(health.beat, store.pipeline.name, True)
+        await store.try_everything()
+    waited = {output.content: output.at // 100 - 3600 for output in store.outputs}
+    assert waited["keyless"] == 0 and waited["keyed"] in released
+
+
+async def test_a_long_stop_does_not_use_up_a_cancels_memory(store):
+    await store.start(pipeline(route("no"), dedup_window="1m"))
+    await store.receive([control("cancel", 1)])
+    store.now += 3600 * SECOND
+    await store.run(health.beat, store.pipeline.name, True)
+    await store.prune()
+    await store.receive([published("a", 0)])
+    assert await store.rows("SELECT FROM outbox") == []

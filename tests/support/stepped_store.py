@@ -1,5 +1,7 @@
 """Real Postgres on a virtual clock: a replica's transactions, one at a time, with no Pub/Sub."""
 
+from contextlib import suppress
+
 from jorel.core.duplicates import distinct_in_order
 from jorel.store import fire, health, lanes, startup, upkeep, versions
 from jorel.store.claim import Limits, claim
@@ -8,7 +10,7 @@ from jorel.store.ingest import ingest
 from jorel.store.settle import Result, settle
 from tests.support.timeline import START, TICK, Output
 
-_STATE = ["pipelines", "receipts", "keys", "members", "outbox", "dead_letters"]
+_STATE = ["pipelines", "receipts", "dedup_ids", "keys", "members", "outbox", "dead_letters"]
 
 
 class SteppedStore:
@@ -61,7 +63,14 @@ class SteppedStore:
                 await self.run(fire.fire_due, self.pipeline, 1000)
             else:
                 for lane in [lane for lane, due, _ in ready if due <= self.now]:
-                    await self._publish(lane)
+                    assert await self._publish(lane), "a lane that is due gave nothing"
+
+    async def try_everything(self):
+        """One turn of the timers and of each lane, whether or not they are held."""
+        with suppress(fire.Held):
+            await self.run(fire.fire_due, self.pipeline, 1000)
+        for lane, _, _ in await self.run(lanes.ready_times):
+            await self._publish(lane)
 
     async def prune(self):
         await self.run(upkeep.prune, self.pipeline)
@@ -75,6 +84,7 @@ class SteppedStore:
             await self.run(health.beat, self.pipeline.name, True)
 
     async def _publish(self, lane):
-        lease = (await self.run(claim, lane, 0, Limits(1000, 3_000_000))).lease
-        self.outputs += [Output.of(self.now, lane.topic, message) for message in lease.messages]
-        await self.run(settle, lease, Result(sent=list(range(len(lease.ids)))))
+        if lease := (await self.run(claim, lane, 0, Limits(1000, 3_000_000))).lease:
+            self.outputs += [Output.of(self.now, lane.topic, message) for message in lease.messages]
+            await self.run(settle, lease, Result(sent=list(range(len(lease.ids)))))
+        return lease
