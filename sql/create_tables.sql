@@ -111,7 +111,7 @@ CREATE TABLE jorel.leases (
     PRIMARY KEY (term)
 );
 
-COMMENT ON TABLE jorel.leases IS 'What some replica is publishing: the places from first to last or, in an ordered lane, these sequences';
+COMMENT ON TABLE jorel.leases IS 'What is being published: the places from first to last or, in an ordered lane, these sequences';
 
 CREATE INDEX leases_by_expiry ON jorel.leases (expires);
 

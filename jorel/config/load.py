@@ -1,4 +1,5 @@
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,6 +53,9 @@ def load_config(path: str | os.PathLike[str]) -> Config:
         raise JorelError(
             f"cannot read {path}: {error.strerror} (name the file with --config or JOR_EL_CONFIG)"
         ) from None
+    # Last, so that a plugin's module beside the file cannot stand in for an installed one.
+    if (folder := str(Path(path).absolute().parent)) not in sys.path:
+        sys.path.append(folder)
     return parse_config(source, str(path))
 
 

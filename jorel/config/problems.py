@@ -31,7 +31,7 @@ def schema_problems(error: ValidationError) -> Iterator[Problem]:
     }
     for detail in details:
         location = detail["loc"]
-        name = next((part for part in reversed(location) if isinstance(part, str)), "the file")
+        name = next((part for part in reversed(location) if isinstance(part, str) and part != "[key]"), "the file")
         if location in hints:
             yield location, f"unknown key {name!r}: {hints[location]}"
         elif detail["type"] != "missing":

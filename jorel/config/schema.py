@@ -5,17 +5,18 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     BeforeValidator,
     Field,
-    ModelWrapValidatorHandler,
     PositiveInt,
-    PrivateAttr,
     ValidationInfo,
     WithJsonSchema,
     field_validator,
     model_validator,
 )
 
+from jorel.config.expressions import Condition
+from jorel.config.steps import StepSpec, flattened
 from jorel.config.tests import ConfigTest
 from jorel.config.values import Duration, Name, OneOrMore, Period, Project, Section, Size, Subscription, Topic
+from jorel.config.windows import Format
 from jorel.core.times import HOUR, MINUTE
 
 Aggregation = Annotated[
@@ -29,7 +30,7 @@ Aggregation = Annotated[
 class DefaultRoute(Section):
     name: Name | None = None
     """Used in metrics, commands and stored state. Defaults to the message type."""
-    topic_name: OneOrMore[Topic]
+    topic_name: OneOrMore[Topic] | None = None
     """The topic to publish to, or a list of them."""
     delay: Duration | None = None
     """The least delay on this route. Its messages then need no time of their own."""
@@ -41,22 +42,24 @@ class DefaultRoute(Section):
     """Fires a window once it holds this many messages."""
     max_bytes: Size | None = None
     """Fires a window before it holds more than this."""
-    format: Literal["pubsub", "json"] = "pubsub"
+    format: Format = "pubsub"
     """How `all` lists its members: in Pub/Sub's REST form, or as their JSON bodies."""
 
-    _source: Any = PrivateAttr()
+    steps: list[StepSpec] = Field(default_factory=list)
+    """What the route does, before any aggregation and topic-name."""
 
-    @property
-    def source(self) -> Any:
-        """The route as it was typed."""
-        return self._source
-
-    @model_validator(mode="wrap")
-    @classmethod
-    def _keep_source(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
-        route = validate(given)
-        route._source = given
-        return route
+    @model_validator(mode="after")
+    def _leads_somewhere(self) -> Self:
+        steps = flattened(self.steps)
+        if not self.topic_name:
+            if self.aggregation != "no" or not any(
+                step.send or step.fail or step.filter or step.plugin for step in steps
+            ):
+                raise ValueError("'topic-name' is missing" + (", and no step sends" if steps else ""))
+            sends_or_windows = [step for step in steps if step.send or step.window]
+            if sends_or_windows and sends_or_windows[-1].window:
+                raise ValueError("nothing sends the last window's output: add a send after it, or a topic-name")
+        return self
 
     @field_validator("max_wait", "max_count", "max_bytes", "format")
     @classmethod
@@ -68,8 +71,18 @@ class DefaultRoute(Section):
 
 
 class MatchingRoute(DefaultRoute):
-    message_type: OneOrMore[Name]
+    message_type: OneOrMore[Name] | None = None
     """The message-type attribute that this route takes, or a list of them."""
+    when: Condition | None = None
+    """A CEL condition that its messages must meet."""
+    continue_: bool = False
+    """Whether later routes may match its messages too."""
+
+    @model_validator(mode="after")
+    def _says_what_it_takes(self) -> Self:
+        if not self.message_type and not self.when:
+            raise ValueError("'message-type' is missing: a route needs that, a when, or both")
+        return self
 
 
 class ConfigFile(Section):

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -13,6 +13,8 @@ from pydantic import (
     ByteSize,
     ConfigDict,
     Field,
+    ModelWrapValidatorHandler,
+    PrivateAttr,
     WithJsonSchema,
     model_validator,
 )
@@ -35,27 +37,70 @@ class UnknownKey:
     valid: list[str]
 
 
+def _as_typed(field: str) -> str:
+    return field.rstrip("_").replace("_", "-")
+
+
 class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
-        alias_generator=lambda name: name.rstrip("_").replace("_", "-"),
+        alias_generator=_as_typed,
         use_attribute_docstrings=True,
         arbitrary_types_allowed=True,
         defer_build=True,
     )
 
-    @model_validator(mode="before")
+    _source: Any = PrivateAttr()
+
+    @property
+    def source(self) -> Any:
+        """The section as it was typed."""
+        return self._source
+
+    @model_validator(mode="wrap")
     @classmethod
-    def _mark_unknown_keys(cls, given: Any) -> Any:
+    def _keep_source(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        section = validate(cls._with_unknown_keys_marked(given))
+        section._source = given
+        return section
+
+    @classmethod
+    def _with_unknown_keys_marked(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        valid = [str(field.alias) for field in cls.model_fields.values()]
+        valid = [_as_typed(field) for field in cls.model_fields]
         return {
             key: value if key in valid else UnknownKey(valid)
             for key, value in given.items()
             if value is not None or key not in valid or key not in _MAY_BE_EMPTY
         }
+
+
+class OneOf(Section):
+    """A mapping with one key, which says what kind of thing it is."""
+
+    @property
+    def chosen(self) -> str:
+        return str(next(iter(self.source)))
+
+    @model_validator(mode="after")
+    def _has_one_key(self) -> Self:
+        names = sorted(map(_as_typed, self.model_fields_set))
+        if len(names) != 1:
+            raise ValueError(f"must have exactly one key, not {' and '.join(names) or 'none'}: is a dash missing?")
+        if getattr(self, next(iter(self.model_fields_set))) is None:
+            raise ValueError(f"{names[0]} has no value")
+        return self
+
+
+def shorthand(key: str, *forms: type) -> Any:
+    """Lets a section's main value stand for the whole section."""
+
+    def spelled_out(_: type, given: Any) -> Any:
+        return {key: given} if isinstance(given, forms) else given
+
+    return model_validator(mode="before")(classmethod(spelled_out))  # type: ignore[arg-type]
 
 
 # Commenting out every entry of a list leaves its key behind. Any other key without a value is an unfinished line.
@@ -102,8 +147,8 @@ def _resource(kind: str) -> Any:
     def check(value: Any) -> str:
         if not pattern.fullmatch(name := text(value)):
             raise ValueError(
-                f"{name!a} is not a Pub/Sub {kind}: write projects/P/{kind}s/NAME or NAME, which is 3 to 255 "
-                "letters, digits or -_.~+%, starts with a letter and does not start with goog"
+                f"{name!r} is not a Pub/Sub {kind}: write projects/P/{kind}s/NAME or NAME, which is 3 to 255 "
+                "ASCII letters, digits or -_.~+%, starts with a letter and does not start with goog"
             )
         return name
 
@@ -112,7 +157,7 @@ def _resource(kind: str) -> Any:
 
 def _project(value: Any) -> str:
     if not re.fullmatch(r"[\w.:-]{1,100}", name := text(value), re.ASCII):
-        raise ValueError(f"{name!a} is not a Google Cloud project id")
+        raise ValueError(f"{name!r} is not a Google Cloud project id")
     return name
 
 

@@ -1,9 +1,12 @@
 """The message, and the two values derived from it: its position in publish order, and its key."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from hashlib import blake2b
+from typing import Any, Self
 
-from msgspec import Struct
+from msgspec import Struct, json
+from msgspec.structs import replace
 
 DELAY = "delay"
 DELIVER_AT = "deliver-at"
@@ -16,23 +19,38 @@ OUTPUT_ID = "jorel-id"
 KEY_PREFIX_BYTES = 16
 
 
-class Message(Struct, array_like=True, gc=False):
+class Message(Struct, array_like=True, omit_defaults=True, gc=False):
     """Times are microseconds since the Unix epoch. Stored as an array, so new fields go last, with a default.
 
     Routes share one message, so nothing changes one in place: a step makes a new one.
     """
 
     data: bytes
-    attributes: dict[str, str]
+    attributes: dict[str, str] = {}
     ordering_key: str = ""
     publish_time: int = 0
     position: bytes = b""
     due: int = 0
     key: bytes | None = None
+    own_due: int | None = None  # its due time before any delay step
+    fired: int = 0  # for a window's output, when the window fired
 
     @property
     def message_id(self) -> str:
         return self.position[10:].decode()
+
+    def json(self) -> Any:
+        return json.decode(self.data)
+
+    def with_data(self, data: bytes) -> Self:
+        return replace(self, data=data)
+
+    def with_json(self, value: Any) -> Self:
+        return replace(self, data=json.encode(value))
+
+    def with_attributes(self, attributes: Mapping[str, str]) -> Self:
+        """Adds to those that it has."""
+        return replace(self, attributes={**self.attributes, **attributes})
 
 
 def position(publish_time: int, message_id: str) -> bytes:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from jorel.core.attributes import BadInput, control_of, is_reserved, no_time, own_due
 from jorel.core.message import AGGREGATION_ID, CONTROL, DEDUP_ID, DELAY, MESSAGE_TYPE, Message, digest, key_of
 from jorel.core.plan import Control, DeadLetter, Outcome, Plan
-from jorel.core.steps.base import Step, StepFailed, isolated, run_steps
+from jorel.core.steps.base import Overgrown, Step, StepFailed, isolated, run_steps
+from jorel.core.steps.send import Send
 from jorel.core.times import TEN_YEARS
 from jorel.core.windows.window import Window
 
@@ -24,6 +25,7 @@ class Route:
     continues: bool = False
     delay: int | None = None
     gives_time: bool = False  # whether it takes a message that has no time of its own
+    may_block: bool = False  # whether it calls a plugin
 
 
 class RouteFailed(StepFailed):
@@ -47,6 +49,7 @@ class Pipeline:
     def __post_init__(self) -> None:
         self.routes = [*self.routing, self.default]
         self.windows_by_name = {window.name: window for window in self.windows.values()}
+        self.may_block = any(route.may_block for route in self.routes)
         self._untyped = [route for route in self.routing if not route.types]
         self._by_type: dict[str, list[Route]] = {name: [] for route in self.routing for name in route.types}
         for route in self.routing:
@@ -60,12 +63,25 @@ class Pipeline:
             if not any(route.when for route in routes)
         }
 
-    def plans(self, inputs: list[Message], now: int) -> Iterator[tuple[Plan, list[Message]]]:
-        yield self.plan(inputs, now), inputs
+    def plans(self, inputs: list[Message], blank: Plan) -> Iterator[tuple[Plan, list[Message]]]:
+        """The effects of inputs that are distinct and in publish order: one plan, unless that would be too large."""
+        try:
+            plan = self._plan(inputs, blank.draft())
+        except Overgrown:
+            plan = None
+        if plan:
+            yield plan, inputs
+        else:
+            yield from self.plans(inputs[: len(inputs) // 2], blank)
+            yield from self.plans(inputs[len(inputs) // 2 :], blank)
 
-    def plan(self, inputs: list[Message], now: int, *, replaying: bool = False) -> Plan:
-        """The effects of inputs, which are distinct and in publish order."""
-        plan = Plan(now, replaying)
+    def plan(self, inputs: list[Message], now: int) -> Plan:
+        """All of `plans` at once, for a batch that is known to be small."""
+        [(plan, _)] = self.plans(inputs, Plan(now))
+        return plan
+
+    def _plan(self, inputs: list[Message], plan: Plan) -> Plan:
+        plan.divisible = len(inputs) > 1
 
         def bury(message: Message, failure: StepFailed) -> list[Message]:
             route = failure.route if isinstance(failure, RouteFailed) else ""
@@ -86,9 +102,12 @@ class Pipeline:
         for route, batch in self._route(inputs, plan).items():
             plan.outcomes[Outcome.RECEIVED, route.name] += batch
             try:
-                run_steps(route.steps, batch, plan)
+                passed = run_steps(route.steps, batch, plan)
             except StepFailed as failure:
                 raise RouteFailed(route, str(failure)) from None
+            if passed and not isinstance(route.steps[-1], Send):
+                sent = {m.position for to, messages in plan.sends.items() if to.route == route.name for m in messages}
+                plan.outcomes[Outcome.FILTERED, route.name] += [each for each in passed if each.position not in sent]
         return []
 
     def _route(self, inputs: list[Message], plan: Plan) -> dict[Route, list[Message]]:

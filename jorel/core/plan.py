@@ -60,10 +60,20 @@ class DeadLetter(Struct):
     cancelled: bool = False
 
 
+class StepTrace(Struct):
+    route: str
+    step: str
+    given: list[Message]
+    passed: list[Message]
+
+
 @dataclass(slots=True)
 class Plan:
     now: int
     replaying: bool = False
+    divisible: bool = False  # whether its batch can be halved when it outgrows the limit
+    growth: int = 0  # bytes that steps have added
+    trace: list[StepTrace] | None = None  # a list here records what each step did
     sends: defaultdict[Destination, list[Message]] = field(default_factory=lambda: defaultdict(list))
     arrivals: list[Arrival] = field(default_factory=list)
     controls: list[tuple[Control, Message]] = field(default_factory=list)
@@ -73,7 +83,7 @@ class Plan:
 
     def draft(self) -> Plan:
         """An empty plan for work that may yet fail, to `adopt` if it does not."""
-        return Plan(self.now, self.replaying)
+        return Plan(self.now, self.replaying, self.divisible, self.growth, None if self.trace is None else [])
 
     def adopt(self, draft: Plan) -> None:
         for destination, messages in draft.sends.items():
@@ -83,6 +93,9 @@ class Plan:
         self.arrivals += draft.arrivals
         self.controls += draft.controls
         self.dead += draft.dead
+        self.growth = draft.growth
+        if self.trace is not None and draft.trace:
+            self.trace += draft.trace
 
     def without(self, duplicates: Set[bytes]) -> Plan:
         """A copy in which the inputs at these positions have no effect. What an input yields keeps its position."""

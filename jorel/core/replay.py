@@ -24,7 +24,8 @@ def plan_replay(letters: Sequence[DeadLetter], pipeline: Callable[[], Pipeline],
         else:
             _resume(letter, pipeline().windows_by_name[letter.place], plan)
     if inputs:
-        plan.adopt(pipeline().plan(inputs, now, replaying=True))
+        for part, _ in pipeline().plans(inputs, Plan(now, replaying=True)):
+            plan.adopt(part)
     # What is overdue falls due now, so that it does not expire for the time that it lay dead.
     for messages in plan.sends.values():
         messages[:] = [replace(message, due=max(message.due, now)) for message in messages]
@@ -36,6 +37,7 @@ def _resume(letter: DeadLetter, window: Window, plan: Plan) -> None:
         plan.dead.append(replace(letter, reason=str(failure)))
         return []
 
+    plan.growth = 0
     isolated(
         partial(run_steps, [window] if letter.stage is Stage.MEMBER else window.then), [letter.message], plan, bury
     )

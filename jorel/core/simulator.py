@@ -44,7 +44,7 @@ class Simulator:
         """One batch, at the present time."""
         batch = distinct_in_order(inputs)
         self._forget_the_old()
-        for plan, part in self.pipeline.plans(batch, self.now):
+        for plan, part in self.pipeline.plans(batch, Plan(self.now)):
             redelivered = self._repeated(message.position for message in part)
             first = first_claims(plan, redelivered)
             self.apply(plan.without(redelivered | losers(plan, first, self._repeated(first))))

@@ -1,7 +1,7 @@
 """Subscription to Postgres: take a batch, plan it, commit the plan, and only then ack."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import structlog
 
@@ -17,6 +17,7 @@ from jorel.service.storage import Storage
 from jorel.store.database import first_line
 from jorel.store.effects import Applied
 from jorel.store.ingest import ingest
+from jorel.threads import in_thread
 
 log = structlog.get_logger()
 
@@ -28,6 +29,7 @@ class Ingest:
         self, storage: Storage, pipeline: Pipeline, subscriber: Subscriber, on_applied: Callable[[Applied], None]
     ) -> None:
         self._storage, self._pipeline, self._subscriber, self._on_applied = storage, pipeline, subscriber, on_applied
+        self._planning = asyncio.Lock()
         self._storing: dict[asyncio.Event, set[bytes]] = {}
 
     async def run(self) -> None:
@@ -49,8 +51,9 @@ class Ingest:
 
     async def _store(self, inputs: list[Message]) -> None:
         try:
-            for plan, part in self._pipeline.plans(inputs, self._storage.now()):
-                await self._commit(part, plan)
+            plans = self._pipeline.plans(inputs, Plan(self._storage.now()))
+            while planned := await self._next(plans):
+                await self._commit(planned[1], planned[0])
         except Exception as error:
             if len(inputs) == 1:
                 log.exception("a message could not be stored", message_id=inputs[0].message_id)
@@ -61,6 +64,12 @@ class Ingest:
         middle = len(inputs) // 2
         await self._store(inputs[:middle])
         return await self._store(inputs[middle:])
+
+    async def _next(self, plans: Iterator[tuple[Plan, list[Message]]]) -> tuple[Plan, list[Message]] | None:
+        if not self._pipeline.may_block:
+            return next(plans, None)
+        async with self._planning:  # one at a time, so that batches keep their order
+            return await in_thread(lambda: next(plans, None))
 
     async def _commit(self, inputs: list[Message], plan: Plan) -> None:
         """Batches that share a key are stored in the order in which they came, which count windows depend on."""

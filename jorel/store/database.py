@@ -16,6 +16,7 @@ from psycopg.conninfo import conninfo_to_dict
 from jorel.errors import JorelError
 from jorel.store.arrays import adapters
 from jorel.store.version import SCHEMA
+from jorel.threads import in_thread
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -96,6 +97,13 @@ class Transaction:
         while cursor.nextset():
             pass
         return await cursor.fetchall()
+
+    async def meanwhile(self, work: Callable[[], T]) -> T:
+        """Runs blocking work in a thread, and keeps the transaction from being taken for a stalled one."""
+        result = in_thread(work)
+        while not (await asyncio.wait([result], timeout=STALL_SECONDS / 4))[0]:
+            await self.execute("SELECT 1")
+        return result.result()
 
     async def commit_and_go_on(self, last_statement: str) -> None:
         await self.script(f"{last_statement}; COMMIT; {_BEGIN}")

@@ -3,6 +3,9 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+
+import psycopg
 
 from jorel.core.message import Message
 from jorel.core.pipeline import Pipeline
@@ -95,7 +98,8 @@ async def fire_keys(tx: Transaction, pipeline: Pipeline, locked: keys.Locked) ->
     definitions = await versions.missing(tx, pipeline, {member.version for each in queued for member in each})
     with _blaming(states):
         versions.load(pipeline, definitions)
-        changes = fire(states, pages, pipeline.windows, plan)
+        work = partial(fire, states, pages, pipeline.windows, plan)
+        changes = await tx.meanwhile(work) if pipeline.may_block else work()
     await members.remove_consumed(tx, member_addresses, changes)
     await members.add(tx, pipeline.name, changes)
     await keys.write(
@@ -150,6 +154,8 @@ async def postpone(tx: Transaction, postponed: Collection[bytes], by: int) -> No
 def _blaming(suspects: Collection[bytes]) -> Iterator[None]:
     try:
         yield
+    except psycopg.Error:
+        raise
     except Exception as error:
         raise TurnFailed(list(suspects)) from error
 

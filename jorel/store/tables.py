@@ -103,9 +103,7 @@ outbox = Table(
     _required("lane", BigInteger, primary_key=True),
     _required("due", BigInteger),
     Column("sequence", BigInteger, comment="Rows that share one go out in order, one request at a time"),
-    _required(
-        "place", LargeBinary, primary_key=True, comment="The due time and then the jorel-id"
-    ),
+    _required("place", LargeBinary, primary_key=True, comment="The due time and then the jorel-id"),
     _required("position", LargeBinary),
     Column("key", LargeBinary),
     _required("message", LargeBinary),
@@ -125,7 +123,7 @@ leases = Table(
     _required("sequences", ARRAY(BigInteger)),
     Index("leases_by_lane", "lane"),
     Index("leases_by_expiry", "expires"),
-    comment="What some replica is publishing: the places from first to last or, in an ordered lane, these sequences",
+    comment="What is being published: the places from first to last or, in an ordered lane, these sequences",
 )
 
 keys = Table(

@@ -32,4 +32,6 @@ async def missing(tx: Transaction, pipeline: Pipeline, versions: Set[bytes]) -> 
 
 def load(pipeline: Pipeline, definitions: dict[bytes, bytes]) -> None:
     for definition in definitions.values():
-        pipeline.windows.update(rebuild_windows(definition))
+        windows, may_block = rebuild_windows(definition)
+        pipeline.windows.update(windows)
+        pipeline.may_block |= may_block

@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from jorel.core.message import Message
-from jorel.core.plan import Plan
+from jorel.core.plan import Plan, StepTrace
 
 T = TypeVar("T")
+
+MAX_GROWTH = 40_000_000
 
 
 class StepFailed(Exception):
@@ -18,6 +20,17 @@ class StepFailed(Exception):
 
     def __str__(self) -> str:
         return f"{self.step}: {self.reason}"
+
+
+class Overgrown(Exception):
+    """The batch must be halved, since its steps make more of it than memory should hold."""
+
+
+def spend(plan: Plan, size: int) -> None:
+    """Counts bytes that a step has added."""
+    plan.growth += size
+    if plan.growth > MAX_GROWTH:
+        raise Overgrown if plan.divisible else StepFailed(f"the steps make over {MAX_GROWTH:,} bytes of one message")
 
 
 class Step(ABC):
@@ -33,11 +46,16 @@ def run_steps(steps: Sequence[Step], batch: list[Message], plan: Plan) -> list[M
     for step in steps:
         if not batch:
             break
+        traced = None if plan.trace is None else StepTrace(step.route, step.label, batch, [])
+        if traced and plan.trace is not None:
+            plan.trace.append(traced)
         try:
             batch = step.run(batch, plan)
         except StepFailed as failure:
             failure.step = failure.step or step.label
             raise
+        if traced:
+            traced.passed = batch
     return batch
 
 

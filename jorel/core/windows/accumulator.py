@@ -48,6 +48,7 @@ class Firings:
 
     def _release(self, step: Window, firings: list[Firing]) -> None:
         def run(some: list[Firing], plan: Plan) -> list[Message]:
+            plan.growth = 0  # a turn cannot be halved, so each try is limited by itself
             run_steps(step.then, [output for firing in some for output in firing.outputs], plan)
             plan.outcomes[Outcome.SUPERSEDED if step.reducer.selects else Outcome.MERGED, step.route] += [
                 member.message for firing in some for member in firing.members if member.message is not firing.survivor

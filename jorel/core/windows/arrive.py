@@ -63,7 +63,9 @@ def keep_only_last(queue: Queue, pane: Pane, plan: Plan) -> None:
     if last.message.position != pane.last:
         last = next(member for member in reversed(members) if member.message.position == pane.last)
     plan.outcomes[Outcome.SUPERSEDED, queue.route] += [each.message for each in members if each is not last]
-    queue.members = [Member(last.message, pane.version, pane.opened, pane.start, pane.size, None, pane.count)]
+    queue.members = [
+        Member(last.message, pane.version, pane.opened, pane.start, pane.size, None, pane.count, None, pane.label)
+    ]
 
 
 def put_away(key: bytes, queue: Queue, changes: QueueChanges, now: int) -> None:

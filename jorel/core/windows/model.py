@@ -39,7 +39,7 @@ class Trigger(StrEnum):
     MESSAGE = "message"
 
 
-class Pane(Struct, array_like=True, gc=False):
+class Pane(Struct, array_like=True, omit_defaults=True, gc=False):
     """One open window, as far as its members have been read."""
 
     version: bytes  # of the window step that opened it
@@ -60,9 +60,10 @@ class Pane(Struct, array_like=True, gc=False):
     tick: int | None = None  # when trigger-periodically next fires it
     flushed: bytes = b""
     fired: bool = False  # whether an alarm has rung without ending it
+    label: str = ""
 
 
-class Member(Struct, array_like=True, gc=False):
+class Member(Struct, array_like=True, omit_defaults=True, gc=False):
     message: Message
     version: bytes
     arrived: int
@@ -73,6 +74,7 @@ class Member(Struct, array_like=True, gc=False):
     # Set on the summary: the one member, sorted first, that stands for all those reduced so far.
     # Its value is then the accumulator.
     pane: Pane | None = None
+    label: str = ""  # the value of the window's own key, where it has one
 
     @property
     def rank(self) -> bytes:
@@ -85,7 +87,7 @@ class Member(Struct, array_like=True, gc=False):
         return len(self.message.data) + 64 * len(self.message.attributes) + (len(value) if type(value) is bytes else 0)
 
 
-class Queue(Struct, array_like=True, gc=False):
+class Queue(Struct, array_like=True, omit_defaults=True, gc=False):
     """The members that wait on one key for one window step, in one slot of time."""
 
     shape: bytes
@@ -102,7 +104,7 @@ class Queue(Struct, array_like=True, gc=False):
     bounded: bool = False  # its windows fire when they are full, so it need not be reduced to stay small
 
 
-class KeyState(Struct, array_like=True, gc=False):
+class KeyState(Struct, array_like=True, omit_defaults=True, gc=False):
     queues: list[Queue] = []
     cancelled: bytes = b""  # the position of the latest cancel
     flushes: list[bytes] = []  # the positions of the latest flushes, in order
@@ -118,7 +120,7 @@ class KeyState(Struct, array_like=True, gc=False):
         return soonest
 
 
-class Arrival(Struct, array_like=True, gc=False):
+class Arrival(Struct, array_like=True, omit_defaults=True, gc=False):
     key: bytes
     slot: int
     member: Member

@@ -55,20 +55,6 @@ class Reducer:
         return json.encode(value)
 
 
-def with_body(carrier: Message, data: bytes) -> list[Message]:
-    return [
-        Message(
-            data,
-            carrier.attributes,
-            carrier.ordering_key,
-            carrier.publish_time,
-            carrier.position,
-            carrier.due,
-            carrier.key,
-        )
-    ]
-
-
 class First(Reducer):
     selects = True
 
@@ -106,7 +92,7 @@ class Collect(Reducer):
         return [], b",".join([value, *items] if value else items)
 
     def emit(self, carrier: Message, value: Any, trigger: Trigger) -> tuple[list[Message], Any]:
-        return with_body(carrier, b"[%b]" % value), value
+        return [carrier.with_data(b"[%b]" % value)], value
 
     def _item(self, message: Message) -> bytes:
         if self.format == "json":

@@ -1,15 +1,16 @@
 """The window step, and how a pane takes in a member. Arrival and the timer both go by what is here."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
-from jorel.core.limits import MAX_ATTRIBUTES
-from jorel.core.message import AGGREGATION_ID, Message
+from jorel.core.draft import as_text
+from jorel.core.expression import Expression
+from jorel.core.limits import MAX_ATTRIBUTES, attribute_flaw
+from jorel.core.message import AGGREGATION_ID, MESSAGE_TYPE, Message, digest, key_of
 from jorel.core.plan import Plan
 from jorel.core.steps.base import Step, StepFailed, run_steps
+from jorel.core.steps.send import Send
 from jorel.core.times import format_instant
 from jorel.core.windows.kind import Kind
 from jorel.core.windows.model import Arrival, Member, Pane, Trigger
@@ -18,14 +19,14 @@ from jorel.core.windows.reducers import Last, Reducer
 
 @dataclass(eq=False)
 class Window(Step):
+    pipeline: str
     name: str  # the route's name, and the window's place among the route's windows
     version: bytes  # of the route's whole config
     shape: bytes  # of what must be equal for a member to join a window that another config opened
     kind: Kind
     reducer: Reducer
     then: Sequence[Step]
-    # Gives a key other than the message's own, and the message as it goes in.
-    key: Callable[[Message], tuple[bytes, Message]] | None = None
+    key: Expression | None = None  # by default, the message's own
     keyless_goes_alone: bool = False
     every: int | None = None
     periodically: int | None = None
@@ -34,14 +35,18 @@ class Window(Step):
     def __post_init__(self) -> None:
         plain = not (self.every or self.periodically)
         self.latest_only = plain and self.kind.timed_by_due and isinstance(self.reducer, Last)
+        if self.latest_only and not self.key:
+            self.then = [step.latest_only() if isinstance(step, Send) else step for step in self.then]
 
     def run(self, batch: list[Message], plan: Plan) -> list[Message]:
         alone = []
         measure, slot, now = self.reducer.measure, self.kind.slot, plan.now
         for message in batch:
             value, size = measure(message)
-            key, entering = self.key(message) if self.key else (message.key, message)
-            member = Member(entering, self.version, now, message.publish_time, size, value)
+            key, member = message.key, Member(message, self.version, now, message.publish_time, size, value)
+            if self.key:
+                member.label = self._label(self.key, message)
+                key = digest(self.pipeline, self.name, member.label)
             if key:
                 plan.arrivals.append(Arrival(key, slot(message, now, plan.replaying), member))
             elif self.keyless_goes_alone:
@@ -54,7 +59,19 @@ class Window(Step):
     def open(self, member: Member, slot: int) -> Pane:
         message = member.message
         due, position, published = max(message.due, message.publish_time), message.position, message.publish_time
-        return Pane(self.version, slot, position, position, member.start, published, due, due, due, member.arrived)
+        return Pane(
+            self.version,
+            slot,
+            position,
+            position,
+            member.start,
+            published,
+            due,
+            due,
+            due,
+            member.arrived,
+            label=member.label,
+        )
 
     def add(self, pane: Pane, member: Member) -> None:
         message = member.message
@@ -89,13 +106,26 @@ class Window(Step):
         return self.kind.refuses(pane, member)
 
     def stamped(self, output: Message, pane: Pane, trigger: Trigger, due: int) -> Message:
-        added = {"jorel-count": str(pane.held), "jorel-trigger": trigger.value}
+        key, added = output.key, {"jorel-count": str(pane.held), "jorel-trigger": str(trigger)}
+        if pane.label and not self.reducer.selects:
+            key = key_of(self.pipeline, output.attributes.get(MESSAGE_TYPE, ""), pane.label)
+            added = {AGGREGATION_ID: pane.label, **added}
         if bounds := self.kind.bounds(pane):
             added["jorel-window-start"], added["jorel-window-end"] = map(format_instant, bounds)
         attributes = output.attributes | added
         while len(attributes) >= MAX_ATTRIBUTES and added:  # jorel-id comes first
             del attributes[added.popitem()[0]]
-        return replace(output, attributes=attributes, due=due)
+        return Message(
+            output.data, attributes, output.ordering_key, output.publish_time, output.position, due, key, None, due
+        )
+
+    def _label(self, key: Expression, message: Message) -> str:
+        value = key.of(message)
+        if value in (None, "") or isinstance(value, dict | list):
+            raise StepFailed(f"its key {key.source!r} is empty, or is not a single value")
+        if flaw := attribute_flaw(AGGREGATION_ID, label := as_text(value)):
+            raise StepFailed(f"its key {key.source!r} is too long: {flaw}")
+        return label
 
     def _alone(self, member: Member) -> Message:
         pane = self.open(member, 0)

@@ -111,7 +111,7 @@ def upgrade() -> None:
         sa.Column("sequences", sa.ARRAY(sa.BigInteger()), nullable=False),
         sa.PrimaryKeyConstraint("term"),
         schema="jorel",
-        comment="What some replica is publishing: the places from first to last or, in an ordered lane, these sequences",
+        comment="What is being published: the places from first to last or, in an ordered lane, these sequences",
     )
     op.create_index("leases_by_expiry", "leases", ["expires"], schema="jorel")
     op.create_index("leases_by_lane", "leases", ["lane"], schema="jorel")

@@ -1,0 +1,153 @@
+"""From a route's settings to its steps. `aggregation` and `topic-name` become the same steps as any other."""
+
+from collections.abc import Callable, Sequence
+
+from jorel.config.schema import DefaultRoute
+from jorel.config.steps import StepSpec
+from jorel.config.values import resource_path
+from jorel.config.windows import Computed, WindowSpec
+from jorel.core.message import digest
+from jorel.core.plan import Destination
+from jorel.core.steps.base import Step
+from jorel.core.steps.coding import DECODERS, ENCODERS, Recode
+from jorel.core.steps.control import Fail, ForEach, Switch, Try
+from jorel.core.steps.delay import Delay
+from jorel.core.steps.edit import Delete, Filter, Set
+from jorel.core.steps.plugin import PluginStep
+from jorel.core.steps.send import Send
+from jorel.core.steps.split import Split
+from jorel.core.windows.count import Count
+from jorel.core.windows.debounce import Debounce
+from jorel.core.windows.fixed import Fixed
+from jorel.core.windows.kind import Kind
+from jorel.core.windows.numbers import Arithmetic, Counting
+from jorel.core.windows.periodic import Periodic
+from jorel.core.windows.plugin import PluginReducer
+from jorel.core.windows.reducers import Collect, First, Last, Reducer
+from jorel.core.windows.session import Session
+from jorel.core.windows.window import Window
+
+# Given what is left of its own list of steps, all that a window's output still has to run.
+Rest = Callable[[list[Step]], list[Step]]
+
+
+class StepBuilder:
+    def __init__(self, pipeline: str, project: str, route: str, version: bytes) -> None:
+        self.pipeline, self.project, self.route, self.version = pipeline, project, route, version
+        self.windows: dict[bytes, Window] = {}
+        self.topics: dict[str, None] = {}
+        self.has_plugins = False
+
+    def route_steps(self, spec: DefaultRoute) -> list[Step]:
+        last: list[Step] = [self._labelled(self._send(spec.topic_name), "topic-name")] if spec.topic_name else []
+        if spec.aggregation != "no":
+            kind = Debounce(spec.aggregation, spec.max_wait, spec.max_count, spec.max_bytes)
+            reducer = {"last": Last(), "all": Collect(spec.format)}.get(spec.aggregation, First())
+            window = self._add_window(kind, reducer, last, (spec.aggregation, spec.format), keyless_goes_alone=True)
+            last = [self._labelled(window, "aggregation")]
+        return self._list(spec.steps, "", lambda rest: rest + last) + last
+
+    def _list(self, specs: Sequence[StepSpec], within: str, outer: Rest) -> list[Step]:
+        """Built from the last step back, since a window must know what follows it."""
+        steps: list[Step] = []
+        for number, spec in reversed(list(enumerate(specs, 1))):
+            place = f"{within}{number}"
+            step = self._step(spec, f"{place}.", _before(steps, outer))
+            steps = [self._labelled(step, f"step {place} ({spec.chosen})"), *steps]
+        return steps
+
+    def _step(self, spec: StepSpec, within: str, rest: Rest) -> Step:
+        if spec.send:
+            return self._send(spec.send.topic)
+        if spec.filter:
+            return Filter(spec.filter)
+        if spec.set:
+            return Set(list(spec.set.items()), self.pipeline)
+        if spec.delete:
+            return Delete(spec.delete)
+        if spec.split:
+            return Split(spec.split)
+        if spec.encode or spec.decode:
+            return Recode(ENCODERS[spec.encode] if spec.encode else DECODERS[str(spec.decode)])
+        if spec.delay:
+            return Delay(spec.delay)
+        if spec.switch:
+            cases = enumerate(spec.switch, 1)
+            return Switch([(case.when, self._list(case.steps, f"{within}{number}.", rest)) for number, case in cases])
+        if spec.try_:
+            catch = self._list(spec.try_.catch, f"{within}catch.", rest)
+            guarded = self._list(spec.try_.steps, within, lambda left: rest([self._labelled(Try(left, catch), "try")]))
+            return Try(guarded, catch)
+        if spec.for_each:
+            return ForEach(spec.for_each.in_, self._list(spec.for_each.steps, within, rest))
+        if spec.window:
+            return self._window(spec.window, rest([]))
+        if spec.plugin:
+            self.has_plugins = True
+            return PluginStep(spec.plugin.instance)
+        return Fail(str(spec.fail))
+
+    def _send(self, topics: list[str]) -> Send:
+        paths = dict.fromkeys(resource_path(self.project, "topic", topic) for topic in topics)
+        self.topics = paths | self.topics
+        return Send([Destination(self.route, path) for path in paths])
+
+    def _window(self, spec: WindowSpec, then: list[Step]) -> Window:
+        reducer = self._reducer(spec)
+        computed = spec.source["reducer"] if isinstance(spec.reducer, Computed) else spec.reducer
+        shape = (
+            spec.type,
+            spec.size,
+            spec.key and spec.key.source,
+            spec.time and spec.time.source,
+            computed,
+            spec.format,
+        )
+        keeps = spec.on_trigger == "keep" or (spec.on_trigger is None and reducer.owns_reset)
+        every, periodically = spec.trigger_every, spec.trigger_periodically
+        return self._add_window(
+            _kind(spec), reducer, then, shape, key=spec.key, every=every, periodically=periodically, keeps=keeps
+        )
+
+    def _add_window(self, kind: Kind, reducer: Reducer, then: list[Step], shape: object, **options: object) -> Window:
+        number = len(self.windows)
+        name, version = f"{self.route}#{number}", self.version + number.to_bytes(2)
+        window = Window(self.pipeline, name, version, digest(name, repr(shape))[:8], kind, reducer, then, **options)  # type: ignore[arg-type]
+        self.windows[version] = window
+        return window
+
+    def _reducer(self, spec: WindowSpec) -> Reducer:
+        if not isinstance(computed := spec.reducer, Computed):
+            return {"collect": Collect(spec.format), "first": First(), "last": Last(), "count": Counting()}[computed]
+        if computed.plugin:
+            self.has_plugins = True
+            return PluginReducer(computed.plugin.instance)
+        return Arithmetic(computed.chosen, getattr(computed, computed.chosen))  # type: ignore[arg-type]
+
+    def _labelled(self, step: Step, label: str) -> Step:
+        step.route, step.label = self.route, label
+        return step
+
+
+def _before(following: list[Step], outer: Rest) -> Rest:
+    return lambda left: outer(left + following)
+
+
+def _kind(spec: WindowSpec) -> Kind:
+    size = spec.size or 0
+    match spec.type:
+        case "global":
+            return Kind()
+        case "count":
+            return Count(size)
+        case "periodic":
+            return Periodic(size)
+        case "fixed":
+            return Fixed(size, spec.time, spec.allowed_lateness or 0)
+        case "session":
+            return Session(size)
+        case "debounce":
+            limits = spec.max_wait, spec.max_count, spec.max_bytes
+            return Debounce(
+                "last" if spec.reducer == "last" else "first" if spec.reducer == "first" else "all", *limits
+            )

@@ -1,0 +1,52 @@
+"""What a Python plugin subclasses. Its methods may be called from several threads, and twice for one message."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+from pydantic import BaseModel
+
+from jorel.core.message import Message
+
+
+class Plugin:
+    class Settings(BaseModel):
+        """A plugin that has settings replaces this with a model of its own."""
+
+    version: ClassVar[int] = 0
+
+    def __init__(self, settings: Any) -> None:
+        self.settings = settings
+
+
+class StepPlugin(Plugin):
+    def run(self, batch: list[Message]) -> Iterable[Message]:
+        """Returns the messages that go on: those given, or ones made from them with their `with_` methods.
+
+        If it raises, the batch is cut up and tried again, until only the messages at fault fail.
+        """
+        raise NotImplementedError
+
+
+class ReducerPlugin(Plugin):
+    """Define `reduce` or `emit_and_reduce`.
+
+    State is plain data: None, booleans, numbers, text, bytes, lists and dicts. An output is a Message, bytes for a
+    body, or any other value for a JSON body.
+    """
+
+    def initial(self) -> Any:
+        return None
+
+    def reduce(self, message: Message, state: Any) -> Any:
+        raise NotImplementedError
+
+    def emit_and_reduce(self, message: Message, state: Any) -> tuple[Iterable[Any], Any]:
+        raise NotImplementedError
+
+    def on_trigger(self, state: Any, trigger: str) -> tuple[Iterable[Any], Any]:
+        """Returns the outputs, and the state to go on with. By default, only `reduce` emits its state."""
+        return [] if defines(self, "emit_and_reduce") else [state], state
+
+
+def defines(plugin: ReducerPlugin, method: str) -> bool:
+    return getattr(type(plugin), method) is not getattr(ReducerPlugin, method)

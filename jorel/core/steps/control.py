@@ -1,0 +1,81 @@
+"""Flow of control: switch, try, for-each and fail."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
+
+from msgspec.structs import replace
+
+from jorel.core.body import checked_json
+from jorel.core.draft import Draft, Path
+from jorel.core.expression import Expression
+from jorel.core.limits import MAX_VALUE_BYTES
+from jorel.core.message import Message
+from jorel.core.plan import Plan
+from jorel.core.steps.base import Step, StepFailed, isolated, run_steps
+from jorel.core.steps.split import elements
+
+ERROR = "jorel-error"
+
+
+@dataclass
+class Switch(Step):
+    """A message takes the first case that holds, and then goes on. One that matches no case goes on as it is."""
+
+    cases: Sequence[tuple[Expression | None, Sequence[Step]]]
+
+    def run(self, batch: list[Message], plan: Plan) -> list[Message]:
+        passed = []
+        for when, steps in self.cases:
+            taken: list[Message] = []
+            others: list[Message] = []
+            for message in batch:
+                (taken if when is None or when.holds(message) else others).append(message)
+            passed += run_steps(steps, taken, plan)
+            batch = others
+        return sorted(passed + batch, key=attrgetter("position"))
+
+
+@dataclass
+class Try(Step):
+    """A message that fails takes the `catch` steps instead, as it came in, with none of the failed steps' effects."""
+
+    steps: Sequence[Step]
+    catch: Sequence[Step]
+
+    def run(self, batch: list[Message], plan: Plan) -> list[Message]:
+        failed = []
+
+        def caught(message: Message, failure: StepFailed) -> list[Message]:
+            reason = str(failure).encode(errors="replace")[:MAX_VALUE_BYTES].decode(errors="ignore")
+            failed.append(replace(message, attributes={**message.attributes, ERROR: reason}) if self.catch else message)
+            return []
+
+        passed = isolated(partial(run_steps, self.steps), batch, plan, caught)
+        return sorted(passed + run_steps(self.catch, failed, plan), key=attrgetter("position")) if failed else passed
+
+
+@dataclass
+class ForEach(Step):
+    """Runs steps on each element of an array as if it were a body, and puts what comes out back in the array."""
+
+    path: Path
+    steps: Sequence[Step]
+
+    def run(self, batch: list[Message], plan: Plan) -> list[Message]:
+        passed = []
+        for message in batch:
+            draft = Draft(message)
+            results = run_steps(self.steps, elements(message, draft.get(self.path), self.path.source, plan), plan)
+            draft.set(self.path, [checked_json(result.data) for result in results])
+            passed.append(draft.finished())
+        return passed
+
+
+@dataclass
+class Fail(Step):
+    reason: str
+
+    def run(self, batch: list[Message], plan: Plan) -> list[Message]:
+        raise StepFailed(self.reason)

@@ -1,0 +1,63 @@
+"""A reducer plugin, as the engine sees it. Between calls its state is bytes, so a call that fails changes nothing."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from jorel.core.draft import as_json
+from jorel.core.message import Message
+from jorel.core.plugins import ReducerPlugin, defines
+from jorel.core.steps.base import StepFailed
+from jorel.core.steps.plugin import blamed_on, checked, own_copy
+from jorel.core.windows.model import Member, Trigger
+from jorel.core.windows.reducers import Reducer
+
+MAX_STATE_BYTES = 5_000_000
+
+
+class PluginReducer(Reducer):
+    def __init__(self, plugin: ReducerPlugin) -> None:
+        self._plugin = plugin
+        self.streams = defines(plugin, "emit_and_reduce")
+        self.owns_reset = defines(plugin, "on_trigger")
+
+    def fold(self, value: Any, members: Sequence[Member]) -> tuple[list[Message], Any]:
+        outputs = []
+        with blamed_on(self._plugin):
+            state = self._load(value)
+            for member in members:
+                if self.streams:
+                    emitted, state = self._plugin.emit_and_reduce(own_copy(member.message), state)
+                    outputs += _messages(emitted, member.message)
+                else:
+                    state = self._plugin.reduce(own_copy(member.message), state)
+            return outputs, self._save(state)
+
+    def emit(self, carrier: Message, value: Any, trigger: Trigger) -> tuple[list[Message], Any]:
+        with blamed_on(self._plugin):
+            emitted, state = self._plugin.on_trigger(self._load(value), trigger.value)
+            return _messages(emitted, carrier), None if state == self._plugin.initial() else self._save(state)
+
+    def dump(self, value: Any) -> bytes:
+        return super().dump(self._load(value))
+
+    def _load(self, value: bytes | None) -> Any:
+        return msgpack.decode(value)[1] if value else self._plugin.initial()
+
+    def _save(self, state: Any) -> bytes:
+        if len(saved := msgpack.encode((self._plugin.version, state))) > MAX_STATE_BYTES:
+            raise StepFailed(f"the state of {type(self._plugin).__name__} would be over {MAX_STATE_BYTES:,} bytes")
+        return saved
+
+
+def _messages(emitted: Iterable[Any], carrier: Message) -> list[Message]:
+    if isinstance(emitted, str | bytes | dict):
+        raise StepFailed("a reducer must return a list of outputs, and then its state")
+    return [
+        replace(carrier, data=checked(output).data, attributes=output.attributes, ordering_key=output.ordering_key)
+        if isinstance(output, Message)
+        else replace(carrier, data=output if isinstance(output, bytes) else bytes(as_json(output)))
+        for output in emitted
+    ]
