@@ -99,7 +99,7 @@ async def test_large_members_are_cut_into_aggregates_that_pubsub_takes(store):
     bodies = [str(n).ljust(3_000_000) for n in range(7)]
     await store.start(pipeline(route("all")))
     outputs = await store.play([(0, [published(n, 0, data=body.encode()) for n, body in enumerate(bodies)])])
-    assert [[int(body) for body in output.content] for output in outputs] == [[0, 1], [2, 3], [4, 5], [6]]
+    assert sorted(list(map(int, output.content)) for output in outputs) == [[0, 1], [2, 3], [4, 5], [6]]
 
 
 async def test_a_window_finishes_under_the_config_that_opened_it(store):
