@@ -1,1 +1,29 @@
 """Delayed, routed and debounced messages for Google Pub/Sub."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from jorel.errors import JorelError
+
+__all__ = ["Config", "JorelError", "Message", "ReducerPlugin", "StepPlugin", "load_config", "parse_config"]
+
+# Each name is imported when it is first used, so that `jorel --help` is quick.
+_HOMES = {
+    "Config": "jorel.config",
+    "load_config": "jorel.config",
+    "parse_config": "jorel.config",
+    "Message": "jorel.core.message",
+    "ReducerPlugin": "jorel.core.plugins",
+    "StepPlugin": "jorel.core.plugins",
+}
+
+if TYPE_CHECKING:
+    from jorel.config import Config, load_config, parse_config
+    from jorel.core.message import Message
+    from jorel.core.plugins import ReducerPlugin, StepPlugin
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'jorel' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)
