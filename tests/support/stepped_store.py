@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from jorel.core.duplicates import distinct_in_order
+from jorel.core.plan import Plan
 from jorel.store import fire, health, lanes, startup, upkeep, versions
 from jorel.store.claim import Limits, claim
 from jorel.store.database import Database
@@ -38,7 +39,7 @@ class SteppedStore:
         return await self.run(lambda tx: tx.rows(query))
 
     async def receive(self, messages):
-        for plan, part in self.pipeline.plans(distinct_in_order(messages), self.now):
+        for plan, part in self.pipeline.plans(distinct_in_order(messages), Plan(self.now)):
             await self.run(ingest, self.pipeline, "subscription", [message.position for message in part], plan)
 
     async def play(self, deliveries, *, finish=True):
