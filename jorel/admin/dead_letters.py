@@ -6,7 +6,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Select, delete, func, select
+from sqlalchemy import ColumnElement, Select, func, select
 
 from jorel.admin.sql import fetch
 from jorel.admin.views import MessageView, view
@@ -18,6 +18,7 @@ from jorel.core.times import to_datetime
 from jorel.errors import JorelError
 from jorel.store.codec import clean, decode_message
 from jorel.store.database import Database, Row, Transaction
+from jorel.store.dead_letters import remove
 from jorel.store.replay import replay as replay_letters
 from jorel.store.tables import dead_letters
 
@@ -134,15 +135,15 @@ async def replay(
 async def purge(database: Database, which: Filter) -> AsyncIterator[int]:
     """Yields the running total after each batch."""
 
-    async def purge_batch(tx: Transaction, after: int) -> list[int]:
-        ids = _following(select(_c.id), which.conditions(), after, _BATCH_ROWS).scalar_subquery()
-        rows = await fetch(tx, delete(dead_letters).where(_c.id == func.any(func.array(ids))).returning(_c.id))
-        return [letter_id for (letter_id,) in rows]
+    async def purge_batch(tx: Transaction, after: int) -> tuple[list[int], int]:
+        ids = [row[0] for row in await fetch(tx, _following(select(_c.id), which.conditions(), after, _BATCH_ROWS))]
+        return ids, await remove(tx, ids, cancelled_too=True)
 
-    total = after = 0
-    while ids := await database.run(purge_batch, after):
-        total, after = total + len(ids), max(ids)
-        yield total
+    total = 0
+    ids, purged = await database.run(purge_batch, 0)
+    while ids:
+        yield (total := total + purged)
+        ids, purged = await database.run(purge_batch, ids[-1])
 
 
 def _following(query: Select[*Row], conditions: list[ColumnElement[bool]], after: int, limit: int) -> Select[*Row]:

@@ -7,6 +7,7 @@ from jorel.config.build_steps import StepBuilder
 from jorel.config.problems import DEFAULT_ROUTE
 from jorel.config.schema import ConfigFile, DefaultRoute, MatchingRoute
 from jorel.config.steps import flattened
+from jorel.config.values import resource_path
 from jorel.core.pipeline import Pipeline, Route
 from jorel.core.windows.window import Window
 
@@ -24,7 +25,15 @@ def build_pipeline(file: ConfigFile) -> Pipeline:
             windows |= builder.windows
             definitions[builder.version] = definition
     return Pipeline(
-        DEFAULT_PIPELINE, routes[:-1], routes[-1], file.dedup_window, file.catch_up_limit, windows, definitions
+        DEFAULT_PIPELINE,
+        routes[:-1],
+        routes[-1],
+        file.dedup_window,
+        file.catch_up_limit,
+        windows,
+        definitions,
+        file.trace_window,
+        file.dead_letter_topic and resource_path(file.project_id, "topic", file.dead_letter_topic),
     )
 
 
@@ -53,5 +62,7 @@ def _build_route(pipeline: str, project: str, spec: DefaultRoute) -> tuple[Route
         spec.delay,
         gives_time=spec.delay is not None or any(step.delay or step.window for step in flattened(spec.steps)),
         may_block=builder.has_plugins,
+        rate=spec.rate_limit,
+        expires_after=spec.expires_after,
     )
     return route, builder, definition

@@ -42,7 +42,8 @@ class Config:
     @property
     def topics(self) -> list[str]:
         routes = [self.pipeline.default, *self.pipeline.routing]
-        return list(dict.fromkeys(topic for route in routes for topic in route.topics))
+        topics = [*(topic for route in routes for topic in route.topics), self.pipeline.dead_letter_topic]
+        return [topic for topic in dict.fromkeys(topics) if topic]
 
 
 def load_config(path: str | os.PathLike[str]) -> Config:

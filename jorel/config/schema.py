@@ -15,9 +15,20 @@ from pydantic import (
 from jorel.config.expressions import Condition
 from jorel.config.steps import StepSpec, flattened
 from jorel.config.tests import ConfigTest
-from jorel.config.values import Duration, Name, OneOrMore, Period, Project, Section, Size, Subscription, Topic
+from jorel.config.values import (
+    Duration,
+    Name,
+    OneOrMore,
+    Period,
+    Project,
+    RateLimit,
+    Section,
+    Size,
+    Subscription,
+    Topic,
+)
 from jorel.config.windows import Format
-from jorel.core.times import HOUR, MINUTE
+from jorel.core.times import DAY, HOUR, MINUTE
 
 Aggregation = Annotated[
     Literal["no", "last", "first", "leading", "all"],
@@ -45,6 +56,10 @@ class DefaultRoute(Section):
     format: Format = "pubsub"
     """How `all` lists its members: in Pub/Sub's REST form, or as their JSON bodies."""
 
+    rate_limit: RateLimit | None = None
+    """The most outputs to publish, over all replicas, such as 100/s. The excess waits."""
+    expires_after: Period | None = None
+    """An output this far past its due time becomes a dead letter instead of going out stale."""
     steps: list[StepSpec] = Field(default_factory=list)
     """What the route does, before any aggregation and topic-name."""
 
@@ -100,5 +115,9 @@ class ConfigFile(Section):
     """How long redeliveries, jorel-dedup-id and control messages are remembered. Defaults to 1h."""
     catch_up_limit: Duration = Field(default_factory=lambda: 15 * MINUTE)
     """The longest that keyed messages wait for a backlog to be read. Defaults to 15m."""
+    trace_window: Period = Field(default_factory=lambda: DAY)
+    """How long `jorel trace` remembers what happened to a key. Defaults to 24h."""
+    dead_letter_topic: Topic | None = None
+    """A topic that gets a copy of each dead letter."""
     tests: list[ConfigTest] = Field(default_factory=list)
     """What `jorel test` runs."""

@@ -14,12 +14,14 @@ from pydantic import (
     ConfigDict,
     Field,
     ModelWrapValidatorHandler,
+    PlainValidator,
     PrivateAttr,
     WithJsonSchema,
     model_validator,
 )
 
 from jorel.core.limits import MAX_VALUE_BYTES
+from jorel.core.rate import Rate
 from jorel.core.times import TEN_YEARS, parse_duration
 
 T = TypeVar("T")
@@ -129,6 +131,14 @@ def _positive(duration: int) -> int:
     return duration
 
 
+def _rate(value: Any) -> Rate:
+    if not (
+        parts := re.fullmatch(r"([1-9]\d{0,8}) */ *(\d{0,6}) ?(s|m|h|d)(?:ec|econd|in|inute|our|ay)?", text(value))
+    ):
+        raise ValueError(f"{value!r} is not a rate: write a whole number for each unit of time, such as 100/s or 5/10m")
+    return Rate(int(parts[1]), _positive(_duration((parts[2] or "1") + parts[3])))
+
+
 def _name(value: Any) -> str:
     name = text(value)
     if not name or len(name.encode(errors="replace")) > MAX_VALUE_BYTES:
@@ -182,6 +192,7 @@ Duration = Annotated[
 ]
 Period = Annotated[Duration, AfterValidator(_positive)]
 Size = Annotated[ByteSize, Field(gt=0), WithJsonSchema({"type": ["string", "integer"], "examples": ["1MB"]})]
+RateLimit = Annotated[Rate, PlainValidator(_rate), WithJsonSchema({"type": "string", "examples": ["100/s"]})]
 Project = Annotated[str, BeforeValidator(_project), WithJsonSchema({"type": ["string", "number"]})]
 Topic = Annotated[str, _resource("topic")]
 Subscription = Annotated[str, _resource("subscription")]

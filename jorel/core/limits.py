@@ -21,6 +21,11 @@ def is_googles(name: str) -> bool:
     return name[:4].lower() == "goog" and name != TRACE_CONTEXT
 
 
+def shortened(text: str) -> str:
+    """As much of it as an attribute's value holds, cut between characters."""
+    return text.encode(errors="replace")[:MAX_VALUE_BYTES].decode(errors="ignore")
+
+
 def attribute_flaw(name: str, value: str) -> str | None:
     if not name:
         return "an attribute has an empty name"

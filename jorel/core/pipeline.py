@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from jorel.core.attributes import BadInput, control_of, is_reserved, no_time, own_due
 from jorel.core.message import AGGREGATION_ID, CONTROL, DEDUP_ID, DELAY, MESSAGE_TYPE, Message, digest, key_of
 from jorel.core.plan import Control, DeadLetter, Outcome, Plan
+from jorel.core.rate import Rate
 from jorel.core.steps.base import Overgrown, Step, StepFailed, isolated, run_steps
 from jorel.core.steps.send import Send
 from jorel.core.times import TEN_YEARS
@@ -26,6 +27,8 @@ class Route:
     delay: int | None = None
     gives_time: bool = False  # whether it takes a message that has no time of its own
     may_block: bool = False  # whether it calls a plugin
+    rate: Rate | None = None
+    expires_after: int | None = None
 
 
 class RouteFailed(StepFailed):
@@ -43,6 +46,8 @@ class Pipeline:
     catch_up_limit: int
     windows: dict[bytes, Window]  # by version; those of earlier configs join as their open windows are met
     definitions: dict[bytes, bytes]  # what is stored of each route with a window, by version
+    trace_window: int
+    dead_letter_topic: str | None
     _plain_names: set[str] = field(default_factory=set, init=False)  # attributes seen to pass through
     _delays: dict[str | None, int] = field(default_factory=dict, init=False)  # `delay` texts seen to be valid
 
@@ -50,6 +55,7 @@ class Pipeline:
         self.routes = [*self.routing, self.default]
         self.windows_by_name = {window.name: window for window in self.windows.values()}
         self.may_block = any(route.may_block for route in self.routes)
+        self.routes_by_name = {route.name: route for route in self.routes}
         self._untyped = [route for route in self.routing if not route.types]
         self._by_type: dict[str, list[Route]] = {name: [] for route in self.routing for name in route.types}
         for route in self.routing:

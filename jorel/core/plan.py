@@ -58,6 +58,7 @@ class DeadLetter(Struct):
     stage: Stage = Stage.INPUT
     place: str = ""  # a member's or a result's window, or an output's topic
     cancelled: bool = False
+    expired: bool = False
 
 
 class StepTrace(Struct):
@@ -79,6 +80,9 @@ class Plan:
     controls: list[tuple[Control, Message]] = field(default_factory=list)
     dead: list[DeadLetter] = field(default_factory=list)
     outcomes: defaultdict[tuple[Outcome, str], list[Message]] = field(default_factory=lambda: defaultdict(list))
+    # By route: how the number of open windows has changed, and of the members that they hold.
+    windows_added: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
+    members_added: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
     dedup_ids: dict[bytes, bytes] = field(default_factory=dict)  # by the position of the input that claims one
 
     def draft(self) -> Plan:

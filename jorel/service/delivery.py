@@ -28,6 +28,11 @@ class Delivery:
 
     async def publish(self) -> None:
         """Fills in `result` as answers come, so that it is right even if this is cancelled."""
+        if self.lease.expired:
+            self.result.dead = dict.fromkeys(
+                range(len(self.lease.messages)), "expired: it waited past its route's expires-after"
+            )
+            return
         runs = list(self._runs())
         pending = iter(runs)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from jorel.core.pipeline import Route
 from jorel.core.times import MILLISECOND, SECOND
 from jorel.outage import Outage
 from jorel.pubsub.publisher import Publisher
@@ -39,8 +40,15 @@ class _LaneState:
 
 
 class Dispatcher:
-    def __init__(self, storage: Storage, publisher: Publisher, on_settled: Callable[[Delivery, Applied], None]) -> None:
+    def __init__(
+        self,
+        storage: Storage,
+        publisher: Publisher,
+        route_of: Callable[[Lane], Route | None],
+        on_settled: Callable[[Delivery, Applied], None],
+    ) -> None:
         self._storage, self._publisher, self._on_settled = storage, publisher, on_settled
+        self._route_of = route_of
         self._lanes: dict[Lane, _LaneState] = {}
         self._claiming = asyncio.Semaphore(_CLAIMS_AT_ONCE)
         self._publishing: dict[Delivery, asyncio.Task[None]] = {}
@@ -102,6 +110,8 @@ class Dispatcher:
     async def _claim(self, state: _LaneState, since: int) -> None:
         roomy = self._bytes < _MAX_BYTES
         limits = Limits(state.rows, _BATCH_BYTES if roomy else _SQUEEZED_BYTES, allow_oversize=roomy)
+        if route := self._route_of(state.lane):
+            limits.rate, limits.expires_after = route.rate, route.expires_after
         asked_at = time.monotonic()
         claimed = await self._storage.run(claim, state.lane, since, limits)
         lease, now = claimed.lease, self._storage.now()

@@ -1,6 +1,7 @@
 """What every replica does on the side: find the others' work, report its health, and prune."""
 
 import asyncio
+import itertools
 import time
 
 import structlog
@@ -10,7 +11,7 @@ from jorel.service.dispatch import Dispatcher
 from jorel.service.ingest import Ingest
 from jorel.service.storage import Storage
 from jorel.service.timers import Timers
-from jorel.store import fire, health, lanes, settle, upkeep
+from jorel.store import fire, health, lanes, ledger, settle, upkeep
 from jorel.store.database import Transaction
 
 log = structlog.get_logger()
@@ -18,6 +19,9 @@ log = structlog.get_logger()
 _POLL_EVERY = 0.5
 _BEAT_EVERY = 1.0
 _PRUNE_EVERY = 3.0
+_ADD_UP_EVERY = 2.0
+_AGE_EVERY = 30  # turns of adding up
+_MINUTES_KEPT = 65
 _GRACE = 2.0  # after an outage, for the holders of leases that ran out during it to settle or renew them
 
 
@@ -60,3 +64,15 @@ async def prune(storage: Storage, pipeline: Pipeline) -> None:
     while True:
         more = await storage.run(upkeep.prune, pipeline)
         await asyncio.sleep(0 if more else _PRUNE_EVERY)
+
+
+async def add_up(storage: Storage) -> None:
+    after = 0
+    for turn in itertools.count():
+        if not turn % _AGE_EVERY:
+            await storage.run(ledger.age, _MINUTES_KEPT)
+            after = 0  # for a change that was committed long after it got its id
+        # Starting near the last turn's rows skips the dead ones that a long transaction keeps in the index.
+        first, more = await storage.run(ledger.fold, after)
+        after = after if first is None else first - 1
+        await asyncio.sleep(0 if more else _ADD_UP_EVERY)

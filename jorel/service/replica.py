@@ -17,6 +17,7 @@ import structlog
 
 from jorel.config import Config
 from jorel.core.message import Message
+from jorel.core.pipeline import Route
 from jorel.errors import JorelError
 from jorel.outage import Outage
 from jorel.pubsub.publisher import Publisher
@@ -31,6 +32,7 @@ from jorel.service.timers import Timers
 from jorel.store import health, startup, versions
 from jorel.store.database import Database, LoginRefused, Unavailable
 from jorel.store.effects import Applied
+from jorel.store.lanes import Lane
 
 log = structlog.get_logger()
 
@@ -71,7 +73,7 @@ class Replica:
     ) -> None:
         self._pipeline, self._subscriber, self._on_sent = config.pipeline, subscriber, on_sent
         self._storage = Storage(database)
-        self._dispatcher = Dispatcher(self._storage, publisher, self._settled)
+        self._dispatcher = Dispatcher(self._storage, publisher, self._route_of, self._settled)
         self._ingest = Ingest(self._storage, self._pipeline, subscriber, self._applied)
         self._timers = Timers(self._storage, self._pipeline, self._applied)
         self._ingesting: asyncio.Task[None] | None = None
@@ -90,6 +92,7 @@ class Replica:
                 tasks.create_task(housekeeping.poll(storage, pipeline, self._dispatcher, self._timers))
                 tasks.create_task(self._timers.run())
                 tasks.create_task(housekeeping.beat(storage, pipeline, self._ingest))
+                tasks.create_task(housekeeping.add_up(storage))
                 tasks.create_task(housekeeping.evict(storage))
                 tasks.create_task(housekeeping.prune(storage, pipeline))
         except* JorelError as group:
@@ -126,6 +129,9 @@ class Replica:
                 await asyncio.sleep(outage.failed(error))
             else:
                 return outage.ended()
+
+    def _route_of(self, lane: Lane) -> Route | None:
+        return self._pipeline.routes_by_name.get(lane.route)
 
     def _applied(self, applied: Applied) -> None:
         for lane, due in applied.work.items():

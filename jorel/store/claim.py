@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from jorel.core.message import Message
-from jorel.core.times import SECOND
+from jorel.core.rate import Rate
+from jorel.core.times import MILLISECOND, SECOND
 from jorel.store import health
 from jorel.store.arrays import byteas
 from jorel.store.codec import decode_message
@@ -24,6 +25,7 @@ from jorel.store.outbox import ID_AT, place_of
 LEASE = 6 * SECOND
 _PROBE_ROWS = 20
 _LOOKAHEAD = 10  # batches' worth of an ordered lane in which to look for sequences that are free
+_RATE_TICK = 20 * MILLISECOND  # between claims on a route at its limit, so that they still form batches
 _TURN = "500ms"  # the longest that a frozen replica keeps its turn
 
 
@@ -36,6 +38,7 @@ class Lease:
     places: list[bytes] = field(default_factory=list)
     messages: list[Message] = field(default_factory=list)
     size: int = 0
+    expired: bool = False  # its rows are to become dead letters, not to be published
 
     @property
     def ids(self) -> list[bytes]:
@@ -54,6 +57,8 @@ class Limits:
     rows: int
     size: int
     allow_oversize: bool = True  # whether one row that is larger than `size` may go alone
+    rate: Rate | None = None
+    expires_after: int | None = None
 
 
 async def claim(tx: Transaction, lane: Lane, since: int, limits: Limits) -> Claim:
@@ -77,19 +82,39 @@ async def claim(tx: Transaction, lane: Lane, since: int, limits: Limits) -> Clai
     held = lane.kind is not LaneKind.PLAIN and await health.holds(tx, lane.pipeline)
     if held and lane.kind is LaneKind.KEYED:
         return Claim()
-    rows = min(limits.rows, _PROBE_ROWS) if failures else limits.rows
     if lane.kind is LaneKind.ORDERED:
-        free = eligible = await _free_sequences(tx, lane, rows + 1, held)
+        free = eligible = await _free_sequences(tx, lane, limits.rows + 1, held)
     else:
-        free = await _free_stretches(tx, lane, since, stretches, rows + 1)
+        free = await _free_stretches(tx, lane, since, stretches, limits.rows + 1)
         eligible = [row for row in free if row[2] == free[0][2]]
-    taken = _fitting(eligible[:rows], limits)
-    if not taken:
+    if not (taken := _fitting(eligible[: limits.rows], limits)):
         return Claim(None, next_due)
-    lease = Lease(lane, failures, tx.now)
-    await _grant(tx, lease, taken)
-    await _read(tx, lease, [row[0] for row in taken])
-    return Claim(lease, int.from_bytes(free[len(taken)][0][:ID_AT]) if len(taken) < len(free) else next_due)
+    lease, not_before = Lease(lane, failures, tx.now), 0
+    if limits.expires_after and (stale := [row for row in taken if _due(row) <= tx.now - limits.expires_after]):
+        taken, lease.expired = stale, True
+    else:
+        taken = taken[:_PROBE_ROWS] if failures else taken
+        if limits.rate:
+            allowed, not_before = await _take_slots(tx, lane, limits.rate, len(taken))
+            taken = taken[:allowed]
+    if taken:
+        await _grant(tx, lease, taken)
+        await _read(tx, lease, [row[0] for row in taken])
+    return Claim(lease if taken else None, _due(free[len(taken)]) if len(taken) < len(free) else next_due, not_before)
+
+
+def _due(row: Row) -> int:
+    return int.from_bytes(row[0][:ID_AT])
+
+
+async def _take_slots(tx: Transaction, lane: Lane, rate: Rate, wanted: int) -> tuple[int, int]:
+    """Returns how many the route's rate limit allows now, and when it is worth asking again."""
+    route = lane.pipeline, lane.route
+    slot = await tx.value("SELECT next_slot FROM routes WHERE pipeline = %s AND name = %s FOR UPDATE", *route)
+    if allowed := min(wanted, rate.allows(slot, tx.now)):
+        slot = rate.next_slot(slot, tx.now, allowed)
+        await tx.execute("UPDATE routes SET next_slot = %s WHERE pipeline = %s AND name = %s", slot, *route)
+    return allowed, max(slot, tx.now + _RATE_TICK) if allowed < wanted else 0
 
 
 async def _free_stretches(tx: Transaction, lane: Lane, since: int, leased: list[list[bytes]], limit: int) -> list[Row]:

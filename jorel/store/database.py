@@ -75,6 +75,7 @@ class Transaction:
         self.before_commit: dict[object, Callable[[], Awaitable[None]]] = {}
         self.after_commit: list[Callable[[], None]] = []
         self._connection = connection
+        self._with_commit = ""
 
     async def execute(self, statement: str, *parameters: Any, **named: Any) -> int:
         """Returns the number of rows that the statement touched."""
@@ -98,6 +99,10 @@ class Transaction:
             pass
         return await cursor.fetchall()
 
+    def with_commit(self, statement: str) -> None:
+        """Runs it in the commit's round trip. Nothing of a user's may be in it."""
+        self._with_commit += f"{statement}; "
+
     async def meanwhile(self, work: Callable[[], T]) -> T:
         """Runs blocking work in a thread, and keeps the transaction from being taken for a stalled one."""
         result = in_thread(work)
@@ -114,7 +119,7 @@ class Transaction:
     async def _commit(self) -> None:
         for finish in self.before_commit.values():
             await finish()
-        await self._send("COMMIT", None, binary=False)
+        await self._send(f"{self._with_commit}COMMIT", None, binary=False)
         for notify in self.after_commit:
             notify()
 

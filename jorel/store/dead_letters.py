@@ -1,14 +1,18 @@
+from collections import Counter
 from collections.abc import Sequence
 
 from jorel.core.plan import DeadLetter
 from jorel.store.arrays import bigints, byteas, texts
 from jorel.store.codec import clean, encode
 from jorel.store.database import Transaction
+from jorel.store.ledger import Gauge, Ledger
 
 
 async def add(tx: Transaction, pipeline: str, letters: Sequence[DeadLetter]) -> None:
     if not letters:
         return
+    for route, count in Counter(letter.route for letter in letters).items():
+        Ledger.of(tx, pipeline).count(route, Gauge.DEAD_LETTERS, count)
     await tx.execute(
         """
         INSERT INTO dead_letters (created, pipeline, route, stage, place, reason, cancelled, key, position, message)
@@ -28,6 +32,13 @@ async def add(tx: Transaction, pipeline: str, letters: Sequence[DeadLetter]) -> 
     )
 
 
-async def remove(tx: Transaction, ids: list[int]) -> int:
-    """Returns how many were still there, and not cancelled."""
-    return await tx.execute("DELETE FROM dead_letters WHERE id = ANY (%s) AND NOT cancelled", bigints(ids))
+async def remove(tx: Transaction, ids: list[int], *, cancelled_too: bool = False) -> int:
+    """Returns how many were still there."""
+    rows = await tx.rows(
+        "DELETE FROM dead_letters WHERE id = ANY (%s) AND (%s OR NOT cancelled) RETURNING pipeline, route",
+        bigints(ids),
+        cancelled_too,
+    )
+    for (pipeline, route), count in Counter(rows).items():
+        Ledger.of(tx, pipeline).count(route, Gauge.DEAD_LETTERS, -count)
+    return len(rows)

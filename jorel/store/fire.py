@@ -18,6 +18,7 @@ from jorel.store.codec import decode_arrival, encode
 from jorel.store.database import Transaction
 from jorel.store.effects import Applied, record
 from jorel.store.lanes import Lane, LaneKind
+from jorel.store.ledger import Ledger
 
 _HANDOVER_ROWS = 2_000
 _HANDOVER_BYTES = 4_000_000
@@ -189,6 +190,7 @@ async def _supersede_retries(tx: Transaction, pipeline: str, plan: Plan) -> None
                 lane=Lane(pipeline, destination.route, destination.topic, LaneKind.ORDERED).id,
                 now=tx.now,
             )
+            Ledger.of(tx, pipeline).count_waiting(destination.route, [due for _, _, due in rows], -1)
             plan.outcomes[Outcome.SUPERSEDED, destination.route] += [
                 Message(b"", {}, "", 0, position, due, key) for key, position, due in rows
             ]

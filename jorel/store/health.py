@@ -5,6 +5,7 @@ from msgspec.structs import astuple, replace
 from jorel.core.health import Health
 from jorel.core.pipeline import Pipeline
 from jorel.core.times import SECOND
+from jorel.store.arrays import texts
 from jorel.store.database import Transaction
 
 _COLUMNS = "clock, beat_at, caught_up_at, behind_at, held_since"
@@ -14,12 +15,21 @@ _READ = f"SELECT {_COLUMNS}, catch_up_limit FROM pipelines WHERE name = %s"
 async def register(tx: Transaction, pipeline: Pipeline) -> None:
     await tx.execute(
         f"""
-        INSERT INTO pipelines (name, {_COLUMNS}, catch_up_limit) VALUES (%s, %s, %s, %s, %s, %s, %s)
-        ON CONFLICT (name) DO UPDATE SET catch_up_limit = excluded.catch_up_limit
+        INSERT INTO pipelines (name, {_COLUMNS}, catch_up_limit, trace_window, dead_letter_topic)
+        VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s)
+        ON CONFLICT (name) DO UPDATE SET catch_up_limit = excluded.catch_up_limit,
+            trace_window = excluded.trace_window, dead_letter_topic = excluded.dead_letter_topic
         """,
         pipeline.name,
         *astuple(Health(0, tx.now, tx.now)),
         pipeline.catch_up_limit,
+        pipeline.trace_window,
+        pipeline.dead_letter_topic,
+    )
+    await tx.execute(
+        "INSERT INTO routes (pipeline, name) SELECT %s, unnest(%s) ON CONFLICT DO NOTHING",
+        pipeline.name,
+        texts(sorted(pipeline.routes_by_name)),
     )
 
 

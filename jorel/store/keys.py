@@ -13,6 +13,7 @@ from jorel.store.codec import decode_state, encode
 from jorel.store.database import Contended, Row, Transaction
 from jorel.store.effects import Applied, record
 from jorel.store.lanes import Lane, LaneKind
+from jorel.store.ledger import Ledger
 
 COLUMNS = "key, tidsend(ctid), state, wake"
 
@@ -46,7 +47,7 @@ async def apply(tx: Transaction, pipeline: str, windows: Catalog, plan: Plan, cl
     wakes = {key: _sooner(locked.rows[key][3], states[key].wake) for key in changes.changed if key in locked.rows}
     await write(tx, locked, wakes, clock)
     await members.add(tx, pipeline, changes.queues)
-    await _change_outputs(tx, rows, changes)
+    await _change_outputs(tx, Ledger.of(tx, pipeline), rows, changes)
     cancels = {message.key for control, message in plan.controls if control is not Control.FLUSH}
     await _mark_dead_letters(tx, {key: states[key].cancelled for key in cancels if key})
     applied = await record(tx, pipeline, plan)
@@ -119,7 +120,9 @@ async def _lock_outputs(tx: Transaction, keys: set[bytes | None]) -> list[Row]:
     )
 
 
-async def _change_outputs(tx: Transaction, rows: list[Row], changes: KeyChanges) -> None:
+async def _change_outputs(tx: Transaction, ledger: Ledger, rows: list[Row], changes: KeyChanges) -> None:
+    for index in changes.cancelled:
+        ledger.count_waiting(rows[index][4], [rows[index][3]], -1)
     if changes.cancelled:
         await tx.execute(
             "DELETE FROM outbox WHERE ctid = ANY (%s)", tids([rows[index][0] for index in changes.cancelled])
@@ -128,16 +131,21 @@ async def _change_outputs(tx: Transaction, rows: list[Row], changes: KeyChanges)
         # A row that may be in flight must keep its place. Taking the lanes' turns keeps that from changing meanwhile.
         lanes = sorted({rows[index][7] for index in changes.hastened})
         await tx.execute("SELECT pg_advisory_xact_lock(unnest(%s))", bigints(lanes))
-        await tx.execute(
+        moved = await tx.rows(
             """
             UPDATE outbox SET due = new.due, place = int8send(new.due) || substr(place, 9)
-            FROM (SELECT unnest(%s), unnest(%s)) AS new (address, due)
+            FROM (SELECT unnest(%s), unnest(%s), unnest(%s)) AS new (index, address, due)
             WHERE ctid = new.address
                 AND NOT EXISTS (SELECT FROM leases WHERE lane = outbox.lane AND last > int8send(outbox.due) OFFSET 0)
+            RETURNING new.index
             """,
+            bigints(list(changes.hastened)),
             tids([rows[index][0] for index in changes.hastened]),
             bigints(list(changes.hastened.values())),
         )
+        for (index,) in moved:
+            ledger.count_waiting(rows[index][4], [rows[index][3]], -1)
+            ledger.count_waiting(rows[index][4], [changes.hastened[index]], 1)
 
 
 async def _mark_dead_letters(tx: Transaction, marks: Mapping[bytes, bytes]) -> None:

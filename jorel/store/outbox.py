@@ -4,15 +4,16 @@ import os
 import struct
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import groupby
+from hashlib import blake2b
 
-from jorel.core.message import Message, digest
+from jorel.core.message import Message
 from jorel.core.plan import Destination
 from jorel.store import lanes
 from jorel.store.arrays import bigints, byteas
 from jorel.store.codec import encode
 from jorel.store.database import Transaction
 from jorel.store.lanes import Lane, LaneKind, number
+from jorel.store.ledger import Ledger
 
 NewWork = dict[Lane, int]  # each lane that gained rows, and the earliest that one is due
 
@@ -28,10 +29,12 @@ async def add(tx: Transaction, pipeline: str, sends: Mapping[Destination, Sequen
     sequences: list[int | None] = []
     stored: list[Message] = []
     for destination, messages in sends.items():
-        stored += messages
-        for kind, run in _runs(destination, messages):
+        for kind, run in _by_kind(destination, messages).items():
+            stored += run
             lane = _lane(pipeline, destination.route, destination.topic, kind)
-            earliest = min([message.due for message in run])
+            dues = [message.due for message in run]
+            Ledger.of(tx, pipeline).count_waiting(lane.route, dues, 1)
+            earliest = min(dues)
             work[lane] = min(earliest, work.get(lane, earliest))
             lane_ids += [lane.id] * len(run)
             sequences += map(_sequence, run) if kind is LaneKind.ORDERED else [None] * len(run)
@@ -55,22 +58,20 @@ async def add(tx: Transaction, pipeline: str, sends: Mapping[Destination, Sequen
     return work
 
 
-def _runs(destination: Destination, messages: Sequence[Message]) -> list[tuple[LaneKind, Sequence[Message]]]:
-    """The messages in their order, cut wherever the kind of lane changes."""
-    keyed = LaneKind.ORDERED if destination.latest_only else LaneKind.KEYED
-    ordered, plain = LaneKind.ORDERED, LaneKind.PLAIN
-    kinds = [ordered if message.ordering_key else keyed if message.key else plain for message in messages]
-    runs, start = [], 0
-    for kind, same in groupby(kinds):
-        end = start + len(list(same))
-        runs.append((kind, messages[start:end]))
-        start = end
-    return runs
+def _by_kind(destination: Destination, messages: Sequence[Message]) -> dict[LaneKind, Sequence[Message]]:
+    if not (special := [message for message in messages if message.key or message.ordering_key]):
+        return {LaneKind.PLAIN: messages} if messages else {}
+    groups = {
+        LaneKind.PLAIN: [message for message in messages if not message.key and not message.ordering_key],
+        LaneKind.KEYED: [] if destination.latest_only else [each for each in special if not each.ordering_key],
+        LaneKind.ORDERED: special if destination.latest_only else [each for each in special if each.ordering_key],
+    }
+    return {kind: group for kind, group in groups.items() if group}
 
 
 def _sequence(message: Message) -> int:
     """An ordering key, or else a key whose stale output must not follow its fresh one."""
-    return number(digest(message.ordering_key) if message.ordering_key else digest((message.key or b"").hex()))
+    return number(blake2b(message.ordering_key.encode() or message.key or b"", digest_size=8).digest())
 
 
 def place_of(due: int, output_id: bytes = b"") -> bytes:

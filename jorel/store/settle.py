@@ -9,6 +9,7 @@ from jorel.store.claim import LEASE, Lease
 from jorel.store.database import Transaction
 from jorel.store.effects import Applied, record
 from jorel.store.lanes import LaneKind
+from jorel.store.ledger import Ledger
 from jorel.store.outbox import place_of
 
 
@@ -27,20 +28,17 @@ async def settle(tx: Transaction, lease: Lease, result: Result) -> tuple[Applied
     if not await tx.execute("DELETE FROM leases WHERE term = %s", lease.term):
         return Applied(lane.pipeline, plan), 0
     plan.outcomes[Outcome.SENT, lane.route] = [lease.messages[index] for index in result.sent]
-    delete = "DELETE FROM outbox WHERE lane = %s AND place = ANY ((SELECT %s)::bytea[])"
-    if result.sent:
-        await tx.execute(delete, lane.id, byteas([lease.places[index] for index in result.sent]))
-    if result.dead:
-        rows = await tx.rows(
-            f"{delete} RETURNING place", lane.id, byteas([lease.places[index] for index in result.dead])
+    ledger = Ledger.of(tx, lane.pipeline)
+    ledger.count_lateness(lane.route, [lease.messages[index].due for index in result.sent])
+    removed = await _remove(tx, lease, [*result.sent, *result.dead])
+    ledger.count_waiting(lane.route, [lease.messages[index].due for index in removed], -1)
+    plan.dead = [
+        DeadLetter(
+            lease.messages[index], result.dead[index], lane.route, Stage.OUTPUT, lane.topic, expired=lease.expired
         )
-        present = {place for (place,) in rows}  # the others were cancelled in flight
-        plan.dead = [
-            DeadLetter(lease.messages[index], reason, lane.route, Stage.OUTPUT, lane.topic)
-            for index, reason in result.dead.items()
-            if lease.places[index] in present
-        ]
-    applied, retry_at = await record(tx, lane.pipeline, plan), 0
+        for index in sorted(result.dead.keys() & removed)
+    ]
+    applied, retry_at = await record(tx, lane.pipeline, plan, lane.topic), 0
     if lease.messages:
         left = await tx.value(
             "SELECT due FROM outbox WHERE lane = %s AND place BETWEEN %s AND %s ORDER BY place LIMIT 1",
@@ -48,12 +46,27 @@ async def settle(tx: Transaction, lease: Lease, result: Result) -> tuple[Applied
             place_of(lease.messages[0].due),
             place_of(tx.now + 1) if lane.kind is LaneKind.ORDERED else max(lease.places),
         )
-        applied.work = {} if left is None else {lane: left}
+        applied.work |= {} if left is None else {lane: left}
     if result.error:
         retry_at = await lanes.back_off(tx, lane, lease.failures, result.error)
-    elif lease.failures and (result.sent or result.dead):
+    elif lease.failures and not lease.expired and (result.sent or result.dead):
         await lanes.recover(tx, lane)
     return applied, retry_at
+
+
+async def _remove(tx: Transaction, lease: Lease, indexes: list[int]) -> list[int]:
+    """Returns those that were still there. The others were cancelled or superseded in flight."""
+    places = await tx.value(
+        """
+        WITH removed AS (DELETE FROM outbox WHERE lane = %s AND place = ANY ((SELECT %s)::bytea[]) RETURNING place)
+        SELECT coalesce(array_agg(place), '{}') FROM removed HAVING count(*) < %s
+        """,
+        lease.lane.id,
+        byteas([lease.places[index] for index in indexes]),
+        len(indexes),
+    )
+    removed = None if places is None else set(places)
+    return indexes if removed is None else [index for index in indexes if lease.places[index] in removed]
 
 
 async def renew(tx: Transaction, terms: list[int]) -> set[int]:

@@ -40,7 +40,9 @@ pipelines = Table(
     _required("behind_at", BigInteger),
     Column("held_since", BigInteger),
     _required("catch_up_limit", BigInteger),
-    comment="How far ingest has got on any replica",
+    _required("trace_window", BigInteger),
+    Column("dead_letter_topic", Text),
+    comment="How far ingest has got on any replica, and the settings of the replica that started last",
 )
 
 routes = Table(
@@ -159,6 +161,39 @@ handovers = Table(
     _required("pipeline", Name),
     _required("arrival", LargeBinary),
     comment="Outputs of one window on their way into the next",
+)
+
+tallies = Table(
+    "tallies",
+    metadata,
+    _required("minute", BigInteger, primary_key=True),
+    _required("pipeline", Name, primary_key=True),
+    _required("route", Name, primary_key=True),
+    _required("name", Name, primary_key=True),
+    _required("count", BigInteger),
+    comment="Counts of what waits and of what happened",
+)
+
+tally_changes = Table(
+    "tally_changes",
+    metadata,
+    _required("id", BigInteger, Identity(), primary_key=True),
+    _required("changes", LargeBinary),
+    comment="Each transaction's changes to the tallies, until they are added up",
+)
+
+events = Table(
+    "events",
+    metadata,
+    _required("id", BigInteger, Identity()),
+    _required("at", BigInteger),
+    _required("pipeline", Name),
+    _required("key_tags", ARRAY(Integer)),
+    _required("entries", LargeBinary),
+    Index("events_by_age", "pipeline", "at"),
+    # A short pending list, since whichever transaction fills it must also merge it.
+    Index("events_by_key", "key_tags", postgresql_using="gin", postgresql_with={"gin_pending_list_limit": 256}),
+    comment="What each transaction did to keyed messages",
 )
 
 dead_letters = Table(

@@ -4,15 +4,22 @@ from jorel.core.pipeline import Pipeline
 from jorel.store import health
 from jorel.store.database import APPLICATION, STALL_SECONDS, Transaction
 
-PRUNE_ROWS = 5_000
-_AGES = {"receipts": "received", "dedup_ids": "received", "keys": "idle_since"}
+_PRUNE_ROWS = 5_000
+_PRUNE_EVENTS = 500  # one row can hold a batch's worth
 
 
 async def prune(tx: Transaction, pipeline: Pipeline) -> bool:
-    """Deletes one batch of what is older than the dedup window, and says whether there may be more."""
+    """Deletes one batch of what is older than its window, and says whether there may be more."""
     cutoff = (await health.read(tx, pipeline.name)).clock_at(tx.now) - pipeline.dedup_window
-    counts = [
-        await tx.execute(
+    ages = [
+        ("receipts", "received", cutoff, _PRUNE_ROWS),
+        ("dedup_ids", "received", cutoff, _PRUNE_ROWS),
+        ("keys", "idle_since", cutoff, _PRUNE_ROWS),
+        ("events", "at", tx.now - pipeline.trace_window, _PRUNE_EVENTS),
+    ]
+    more = False
+    for table, age, before, limit in ages:
+        more |= limit == await tx.execute(
             f"""
             DELETE FROM {table} WHERE ctid = ANY (ARRAY(
                 SELECT ctid FROM {table} WHERE pipeline = %s AND {age} < %s
@@ -20,12 +27,10 @@ async def prune(tx: Transaction, pipeline: Pipeline) -> bool:
             ))
             """,
             pipeline.name,
-            cutoff,
-            PRUNE_ROWS,
+            before,
+            limit,
         )
-        for table, age in _AGES.items()
-    ]
-    return PRUNE_ROWS in counts
+    return more
 
 
 async def evict_stalled(tx: Transaction) -> int:

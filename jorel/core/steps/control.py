@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from jorel.core.body import checked_json
 from jorel.core.draft import Draft, Path
 from jorel.core.expression import Expression
-from jorel.core.limits import MAX_VALUE_BYTES
+from jorel.core.limits import shortened
 from jorel.core.message import Message
 from jorel.core.plan import Plan
 from jorel.core.steps.base import Step, StepFailed, isolated, run_steps
@@ -48,7 +48,7 @@ class Try(Step):
         failed = []
 
         def caught(message: Message, failure: StepFailed) -> list[Message]:
-            reason = str(failure).encode(errors="replace")[:MAX_VALUE_BYTES].decode(errors="ignore")
+            reason = shortened(str(failure))
             failed.append(replace(message, attributes={**message.attributes, ERROR: reason}) if self.catch else message)
             return []
 

@@ -34,7 +34,9 @@ def arrive(state: KeyState, arrival: Arrival, windows: Catalog, plan: Plan) -> N
         queue.bounded = window.reducer.capacity is not None
         state.queues.append(queue)
         state.next_number += 1
+        plan.windows_added[window.route] += 1
     queue.members.append(member)
+    plan.members_added[window.route] += 1
     if pane := queue.head:
         if pane.version != window.version:
             if pane.version not in windows:
@@ -63,6 +65,7 @@ def keep_only_last(queue: Queue, pane: Pane, plan: Plan) -> None:
     if last.message.position != pane.last:
         last = next(member for member in reversed(members) if member.message.position == pane.last)
     plan.outcomes[Outcome.SUPERSEDED, queue.route] += [each.message for each in members if each is not last]
+    plan.members_added[queue.route] -= len(members) - 1
     queue.members = [
         Member(last.message, pane.version, pane.opened, pane.start, pane.size, None, pane.count, None, pane.label)
     ]

@@ -25,11 +25,14 @@ def fire(states: Mapping[bytes, KeyState], pages: Pages, windows: Catalog, plan:
     for key, state in states.items():
         for queue in sorted(due_queues(state, plan.now), key=attrgetter("slot")):
             cut = _Cut(state, queue, windows, firings)
+            before = len(queue.members) + queue.stored
             if not queue.stored:
                 queue.members = cut.through(sorted(queue.members, key=_rank), whole=True)
             else:
                 _cut_page(cut, key, pages[key, queue.number], changes)
+            plan.members_added[queue.route] += len(queue.members) + queue.stored - before
             if not queue.members and not queue.stored:
+                plan.windows_added[queue.route] -= 1
                 state.queues.remove(queue)
                 continue
             if queue.head and not queue.stored and windows[queue.head.version].latest_only:

@@ -17,9 +17,11 @@ def upgrade() -> None:
         sa.Column("behind_at", sa.BigInteger(), nullable=False),
         sa.Column("held_since", sa.BigInteger(), nullable=True),
         sa.Column("catch_up_limit", sa.BigInteger(), nullable=False),
+        sa.Column("trace_window", sa.BigInteger(), nullable=False),
+        sa.Column("dead_letter_topic", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("name"),
         schema="jorel",
-        comment="How far ingest has got on any replica",
+        comment="How far ingest has got on any replica, and the settings of the replica that started last",
     )
     op.create_table(
         "routes",
@@ -158,6 +160,44 @@ def upgrade() -> None:
         comment="Outputs of one window on their way into the next",
     )
     op.create_table(
+        "tallies",
+        sa.Column("minute", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("pipeline", sa.Text(collation="C"), nullable=False),
+        sa.Column("route", sa.Text(collation="C"), nullable=False),
+        sa.Column("name", sa.Text(collation="C"), nullable=False),
+        sa.Column("count", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("minute", "pipeline", "route", "name"),
+        schema="jorel",
+        comment="Counts of what waits and of what happened",
+    )
+    op.create_table(
+        "tally_changes",
+        sa.Column("id", sa.BigInteger(), sa.Identity(always=False), autoincrement=True, nullable=False),
+        sa.Column("changes", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        schema="jorel",
+        comment="Each transaction's changes to the tallies, until they are added up",
+    )
+    op.create_table(
+        "events",
+        sa.Column("id", sa.BigInteger(), sa.Identity(always=False), autoincrement=True, nullable=False),
+        sa.Column("at", sa.BigInteger(), nullable=False),
+        sa.Column("pipeline", sa.Text(collation="C"), nullable=False),
+        sa.Column("key_tags", sa.ARRAY(sa.Integer()), nullable=False),
+        sa.Column("entries", sa.LargeBinary(), nullable=False),
+        schema="jorel",
+        comment="What each transaction did to keyed messages",
+    )
+    op.create_index("events_by_age", "events", ["pipeline", "at"], schema="jorel")
+    op.create_index(
+        "events_by_key",
+        "events",
+        ["key_tags"],
+        schema="jorel",
+        postgresql_using="gin",
+        postgresql_with={"gin_pending_list_limit": 256},
+    )
+    op.create_table(
         "dead_letters",
         sa.Column("id", sa.BigInteger(), sa.Identity(always=False), autoincrement=True, nullable=False),
         sa.Column("created", sa.BigInteger(), nullable=False),
@@ -190,6 +230,9 @@ def upgrade() -> None:
         "pipelines",
         "routes",
         "lanes",
+        "tally_changes",
+        "tallies",
+        "events",
     ):
         op.execute(
             f"ALTER TABLE jorel.{table} SET (autovacuum_vacuum_scale_factor = 0.02, "
@@ -198,5 +241,13 @@ def upgrade() -> None:
     # A batch rewrites every row of a page at once. With room for that, no index is touched.
     op.execute("ALTER TABLE jorel.keys SET (fillfactor = 45)")
     # Compressing what is about to be deleted costs more than it saves.
-    for table, column in (("outbox", "message"), ("members", "member"), ("keys", "state"), ("handovers", "arrival")):
+    for table, column in (
+        ("outbox", "message"),
+        ("members", "member"),
+        ("keys", "state"),
+        ("handovers", "arrival"),
+        ("events", "entries"),
+        ("events", "key_tags"),
+        ("tally_changes", "changes"),
+    ):
         op.execute(f"ALTER TABLE jorel.{table} ALTER {column} SET STORAGE EXTERNAL")

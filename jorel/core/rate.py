@@ -1,0 +1,25 @@
+"""A route's rate limit. Its one piece of state is the time at which the next message may go."""
+
+import math
+from dataclasses import dataclass
+
+from jorel.core.times import MILLISECOND
+
+# Slots that went unused for longer than this are gone, so a backlog never leaves in a burst.
+_SAVED_UP = 50 * MILLISECOND
+
+
+@dataclass(frozen=True)
+class Rate:
+    count: int
+    per: int
+
+    def allows(self, next_slot: int, now: int) -> int:
+        return max(0, (now - self._start(next_slot, now)) * self.count // self.per + 1)
+
+    def next_slot(self, next_slot: int, now: int, taken: int) -> int:
+        return self._start(next_slot, now) + math.ceil(taken * self.per / self.count)
+
+    def _start(self, next_slot: int, now: int) -> int:
+        # A slot further off than a period was set under a slower limit.
+        return now if next_slot > now + self.per else max(next_slot, now - _SAVED_UP)
