@@ -4,7 +4,9 @@ A control leaves a mark at its position, and whatever was published before the m
 of arrival does not matter.
 """
 
+from abc import abstractmethod
 from bisect import insort
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
@@ -13,7 +15,7 @@ from msgspec.structs import replace
 from jorel.core.message import Message, time_of
 from jorel.core.plan import Control, Outcome, Plan
 from jorel.core.windows.arrive import arrive, look_again, put_away
-from jorel.core.windows.model import Catalog, KeyState, QueueChanges
+from jorel.core.windows.model import Arrival, Catalog, KeyState, QueueChanges
 from jorel.core.windows.window import next_flush
 
 _FLUSHES_KEPT = 32  # what was published before an older one goes out with the oldest of these
@@ -26,11 +28,24 @@ class Waiting(Struct):
     message: Message
 
 
+class KeyStates(dict[bytes, KeyState]):
+    """Loads a key's state when it is first asked for, and is told when one has been changed.
+
+    Working on one key at a time keeps it in the processor's cache, which halves the cost.
+    """
+
+    @abstractmethod
+    def __missing__(self, key: bytes) -> KeyState: ...
+
+    @abstractmethod
+    def save(self, key: bytes, state: KeyState) -> None: ...
+
+
 class KeyChanges(Struct):
-    changed: set[bytes]
     queues: QueueChanges
     cancelled: list[int] = []  # of the waiting outputs, by index
     hastened: dict[int, int] = {}  # their new due times, by index
+    cancels: dict[bytes, bytes] = {}  # the marks that the keys' dead letters must be checked against
 
 
 def keys_named(plan: Plan) -> set[bytes]:
@@ -44,30 +59,34 @@ def keys_named(plan: Plan) -> set[bytes]:
     return keys
 
 
-def apply_to_keys(
-    plan: Plan, states: Mapping[bytes, KeyState], waiting: Sequence[Waiting], windows: Catalog
-) -> KeyChanges:
-    """Changes the states and the plan in place. `waiting` holds the stored outputs of every key that has a control."""
-    changes = KeyChanges({arrival.key for arrival in plan.arrivals}, QueueChanges())
+def apply_to_keys(plan: Plan, states: KeyStates, waiting: Sequence[Waiting], windows: Catalog) -> KeyChanges:
+    """Changes the plan in place. `waiting` holds the stored outputs of every key that has a control."""
+    changes = KeyChanges(QueueChanges())
+    arrivals: dict[bytes, list[Arrival]] = defaultdict(list)
     _count_unmatched(plan, states, waiting)
     for control, message in plan.controls:
         assert message.key
         _mark(states[message.key], control, message.position, plan.now)
-        changes.changed.add(message.key)
+        arrivals[message.key] = []
+        if control is not Control.FLUSH:
+            changes.cancels[message.key] = states[message.key].cancelled
     for index, output in enumerate(waiting):
         if (obedient := _obeying(output.message, states)) is None:
             changes.cancelled.append(index)
             plan.outcomes[Outcome.CANCELLED, output.route].append(output.message)
         elif obedient.due != output.message.due:
             changes.hastened[index] = obedient.due
-    if any(state.cancelled or state.flushes for state in states.values()):
-        _obey_marks(plan, states)
+    _obey_marks(plan, states)
     for arrival in plan.arrivals:
-        arrive(states[arrival.key], arrival, windows, plan)
-    for key in changes.changed:
-        for queue in states[key].queues:
+        arrivals[arrival.key].append(arrival)
+    for key, its_arrivals in arrivals.items():
+        state = states[key]
+        for arrival in its_arrivals:
+            arrive(state, arrival, windows, plan)
+        for queue in state.queues:
             if queue.members:
                 put_away(key, queue, changes.queues, plan.now)
+        states.save(key, state)
     return changes
 
 
@@ -85,6 +104,8 @@ def _mark(state: KeyState, control: Control, position: bytes, now: int) -> None:
 
 def _obey_marks(plan: Plan, states: Mapping[bytes, KeyState]) -> None:
     for destination, messages in plan.sends.items():
+        if not any([message.key for message in messages]):
+            continue
         obedient = [_obeying(message, states) for message in messages]
         plan.outcomes[Outcome.CANCELLED, destination.route] += [
             message for message, kept in zip(messages, obedient, strict=True) if kept is None
@@ -110,7 +131,7 @@ def _count_unmatched(plan: Plan, states: Mapping[bytes, KeyState], waiting: Sequ
     present = [(output.message.key, output.message.position) for output in waiting]
     present += [(message.key, message.position) for messages in plan.sends.values() for message in messages]
     present += [(arrival.key, arrival.member.message.position) for arrival in plan.arrivals]
-    present += [(key, queue.oldest) for key, state in states.items() for queue in state.queues]
+    present += [(each.key, queue.oldest) for each in controls if each.key for queue in states[each.key].queues]
     oldest = dict(sorted((each for each in present if each[0]), reverse=True))
     plan.outcomes[Outcome.UNMATCHED_CONTROL, ""] += [
         message for message in controls if oldest.get(message.key, message.position) >= message.position

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from jorel.core.duplicates import distinct_in_order, first_claims, losers
-from jorel.core.keys import Waiting, apply_to_keys, keys_named
+from jorel.core.keys import KeyStates, Waiting, apply_to_keys
 from jorel.core.message import Message
 from jorel.core.pipeline import Pipeline
 from jorel.core.plan import DeadLetter, Destination, Outcome, Plan
@@ -73,7 +73,7 @@ class Simulator:
         return [key for key, state in self._keys.items() if state.queues]
 
     def apply(self, plan: Plan) -> None:
-        states = {key: self._keys.get(key) or KeyState() for key in keys_named(plan)}
+        states = _States(self._keys)
         controlled = {message.key for _, message in plan.controls}
         numbers = [number for key in controlled for number in self._outbox_by_key.get(key, ())]
         waiting = [Waiting(self._outbox[number][0].route, self._outbox[number][1]) for number in numbers]
@@ -86,7 +86,7 @@ class Simulator:
         for letter in self.dead if controlled else ():
             if (key := letter.message.key) and key in controlled:
                 letter.cancelled |= letter.message.position < states[key].cancelled
-        self._record(plan, {key: states[key] for key in changes.changed}, changes.queues)
+        self._record(plan, states.saved, changes.queues)
 
     def _fire(self) -> None:
         states = {}
@@ -167,3 +167,15 @@ def _expire(times: dict[bytes, int], cutoff: int) -> list[bytes]:
     for name in old:
         del times[name]
     return old
+
+
+class _States(KeyStates):
+    def __init__(self, known: dict[bytes, KeyState]) -> None:
+        self._known = known
+        self.saved: dict[bytes, KeyState] = {}
+
+    def __missing__(self, key: bytes) -> KeyState:
+        return self.setdefault(key, self._known.get(key) or KeyState())
+
+    def save(self, key: bytes, state: KeyState) -> None:
+        self.saved[key] = state

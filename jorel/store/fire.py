@@ -74,7 +74,7 @@ async def fire_due(tx: Transaction, pipeline: Pipeline, limit: int, since: int =
     # Asked once the keys are locked, so that it covers whichever batch last wrote them.
     if await health.holds(tx, pipeline.name):
         raise Held
-    applied = await fire_keys(tx, pipeline, keys.Locked.of(rows))
+    applied = await fire_keys(tx, pipeline, keys.Locked(rows, (await health.read(tx, pipeline.name)).clock_at(tx.now)))
     applied.wake, handovers = await tx.row(
         """
         SELECT (SELECT wake FROM keys WHERE pipeline = %(pipeline)s AND wake >= %(since)s ORDER BY wake LIMIT 1),
@@ -89,7 +89,7 @@ async def fire_due(tx: Transaction, pipeline: Pipeline, limit: int, since: int =
 
 async def fire_keys(tx: Transaction, pipeline: Pipeline, locked: keys.Locked) -> Applied:
     plan = Plan(tx.now)
-    if not (states := _within_a_page(locked.states)):
+    if not (states := _within_a_page(locked, tx.now)):
         return Applied(pipeline.name, plan)
     stored = [
         (key, queue.number) for key, state in states.items() for queue in due_queues(state, tx.now) if queue.stored
@@ -103,12 +103,10 @@ async def fire_keys(tx: Transaction, pipeline: Pipeline, locked: keys.Locked) ->
         changes = await tx.meanwhile(work) if pipeline.may_block else work()
     await members.remove_consumed(tx, member_addresses, changes)
     await members.add(tx, pipeline.name, changes)
-    await keys.write(
-        tx,
-        locked,
-        {key: state.wake for key, state in states.items()},
-        (await health.read(tx, pipeline.name)).clock_at(tx.now),
-    )
+    locked.lazy = False
+    for key, state in states.items():
+        locked.save(key, state)
+    await locked.write(tx)
     await _supersede_retries(tx, pipeline.name, plan)
     if plan.arrivals:
         # The next window may be on another key, and taking its lock now would break the lock order.
@@ -161,13 +159,15 @@ def _blaming(suspects: Collection[bytes]) -> Iterator[None]:
         raise TurnFailed(list(suspects)) from error
 
 
-def _within_a_page(states: dict[bytes, KeyState]) -> dict[bytes, KeyState]:
+def _within_a_page(locked: keys.Locked, now: int) -> dict[bytes, KeyState]:
     """As many keys as one turn can read the members of. The rest stay due."""
     taken: dict[bytes, KeyState] = {}
     count = size = 0
-    for key, state in states.items():
+    for key in locked.rows:
+        state = locked[key]
         for queue in state.queues:
-            count, size = count + queue.stored, size + queue.stored_bytes
+            if queue.stored and queue.wake is not None and queue.wake <= now:
+                count, size = count + queue.stored, size + queue.stored_bytes
         if taken and (count > PAGE_MEMBERS or size > PAGE_BYTES):
             break
         taken[key] = state

@@ -1,11 +1,10 @@
 """Key rows. Whatever touches a key locks its row first, so a cancel cannot miss an insert on another replica."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Set
 
-from jorel.core.keys import KeyChanges, Waiting, apply_to_keys, keys_named
+from jorel.core.keys import KeyChanges, KeyStates, Waiting, apply_to_keys, keys_named
 from jorel.core.message import Message
-from jorel.core.plan import Control, Plan
+from jorel.core.plan import Plan
 from jorel.core.windows.model import Catalog, KeyState
 from jorel.store import members
 from jorel.store.arrays import bigints, byteas, tids
@@ -18,41 +17,77 @@ from jorel.store.ledger import Ledger
 COLUMNS = "key, tidsend(ctid), state, wake"
 
 
-@dataclass(slots=True)
-class Locked:
-    """Key rows that this transaction holds, and the states of keys that have no row yet."""
+class Locked(KeyStates):
+    """The states of key rows that this transaction holds, and of keys that have no row yet."""
 
-    rows: dict[bytes, Row]  # key, address, state, wake
-    states: dict[bytes, KeyState]
+    def __init__(self, rows: list[Row], clock: int) -> None:
+        """`clock` is the pipeline's."""
+        self.rows = {row[0]: row for row in rows}
+        self.saved: dict[bytes, tuple[bytes, int | None, int | None]] = {}  # state, wake and idle_since
+        self.lazy = True
+        self._clock = clock
 
-    @classmethod
-    def of(cls, rows: list[Row], keys: Collection[bytes] = ()) -> "Locked":
-        states = {row[0]: decode_state(row[2]) for row in rows}
-        if len(states) < len(keys):
-            states |= {key: KeyState() for key in keys if key not in states}
-        return cls({row[0]: row for row in rows}, states)
+    def __missing__(self, key: bytes) -> KeyState:
+        state = self[key] = decode_state(row[2]) if (row := self.rows.get(key)) else KeyState()
+        return state
+
+    def save(self, key: bytes, state: KeyState) -> None:
+        wake = state.wake
+        # A wake that has moved later is left for the timer to find, because an update that moves no index is cheap.
+        if self.lazy and wake is not None and (row := self.rows.get(key)) and row[3] is not None and row[3] < wake:
+            wake = row[3]
+        self.saved[key] = encode(state), wake, None if state.queues else self._clock
+        del self[key]
+
+    async def create(self, tx: Transaction, pipeline: str, keys: Set[bytes]) -> None:
+        """A key with no row could not be locked. If another batch has made its row meanwhile, this one starts again."""
+        if new := sorted(keys - self.rows.keys()):
+            blank = encode(KeyState()), None, self._clock
+            created = await tx.execute(
+                """
+                INSERT INTO keys (pipeline, key, state, wake, idle_since)
+                SELECT %s, unnest(%s), unnest(%s), unnest(%s), unnest(%s) ON CONFLICT DO NOTHING
+                """,
+                pipeline,
+                byteas(new),
+                *_columns([self.saved.get(key, blank) for key in new]),
+            )
+            if created < len(new):
+                raise Contended("another batch made the same key")
+
+    async def write(self, tx: Transaction) -> None:
+        if changed := [key for key in self.saved if key in self.rows]:
+            await tx.execute(
+                """
+                UPDATE keys SET state = new.state, wake = new.wake, idle_since = new.idle_since
+                FROM (SELECT unnest(%s), unnest(%s), unnest(%s), unnest(%s)) AS new (address, state, wake, idle_since)
+                WHERE keys.ctid = new.address
+                """,
+                tids([self.rows[key][1] for key in changed]),
+                *_columns([self.saved[key] for key in changed]),
+            )
+
+
+def _columns(saved: list[tuple[bytes, int | None, int | None]]) -> tuple[object, ...]:
+    states, wakes, idle = zip(*saved, strict=True)
+    return byteas(states), bigints(wakes), bigints(idle)
 
 
 async def apply(tx: Transaction, pipeline: str, windows: Catalog, plan: Plan, clock: int) -> Applied:
     """Carries out a plan made from arriving messages. `clock` is the pipeline's."""
     if not (keys := keys_named(plan)):
         return await record(tx, pipeline, plan)
-    locked = await lock(tx, keys)
-    states = locked.states
+    states = await lock(tx, keys, clock)
     rows = await _lock_outputs(tx, {message.key for _, message in plan.controls})
     waiting = [Waiting(route, Message(b"", {}, "", 0, position, due, key)) for _, key, position, due, route, *_ in rows]
     changes = apply_to_keys(plan, states, waiting, windows)
-    await _create(tx, pipeline, {key: states[key] for key in sorted(keys - locked.rows.keys())}, clock)
-    # A wake that has moved later is left for the timer to find, because an update that moves no index is cheap.
-    wakes = {key: _sooner(locked.rows[key][3], states[key].wake) for key in changes.changed if key in locked.rows}
-    await write(tx, locked, wakes, clock)
+    await states.create(tx, pipeline, keys)
+    await states.write(tx)
     await members.add(tx, pipeline, changes.queues)
     await _change_outputs(tx, Ledger.of(tx, pipeline), rows, changes)
-    cancels = {message.key for control, message in plan.controls if control is not Control.FLUSH}
-    await _mark_dead_letters(tx, {key: states[key].cancelled for key in cancels if key})
+    await _mark_dead_letters(tx, changes.cancels)
     applied = await record(tx, pipeline, plan)
-    woken = [*wakes.values(), *(states[key].wake for key in changes.changed - wakes.keys())]
-    applied.wake = min([wake for wake in woken if wake is not None], default=None)
+    applied.wake = min([wake for _, wake, _ in states.saved.values() if wake is not None], default=None)
     for index, due in changes.hastened.items():
         route, topic, kind = rows[index][4:7]
         lane = Lane(pipeline, route, topic, LaneKind(kind))
@@ -60,51 +95,12 @@ async def apply(tx: Transaction, pipeline: str, windows: Catalog, plan: Plan, cl
     return applied
 
 
-async def lock(tx: Transaction, keys: Collection[bytes]) -> Locked:
+async def lock(tx: Transaction, keys: Collection[bytes], clock: int) -> Locked:
     rows = await tx.rows(
         f"SELECT {COLUMNS} FROM keys WHERE key = ANY ((SELECT %s)::bytea[]) ORDER BY key FOR UPDATE",
         byteas(sorted(keys)),
     )
-    return Locked.of(rows, keys)
-
-
-async def write(tx: Transaction, locked: Locked, wakes: Mapping[bytes, int | None], clock: int) -> None:
-    """Stores the states of the keys that `wakes` names."""
-    if wakes:
-        states = [locked.states[key] for key in wakes]
-        await tx.execute(
-            """
-            UPDATE keys SET state = new.state, wake = new.wake, idle_since = new.idle_since
-            FROM (SELECT unnest(%s), unnest(%s), unnest(%s), unnest(%s)) AS new (address, state, wake, idle_since)
-            WHERE keys.ctid = new.address
-            """,
-            tids([locked.rows[key][1] for key in wakes]),
-            byteas(list(map(encode, states))),
-            bigints(list(wakes.values())),
-            bigints([None if state.queues else clock for state in states]),
-        )
-
-
-async def _create(tx: Transaction, pipeline: str, states: Mapping[bytes, KeyState], clock: int) -> None:
-    """A key with no row could not be locked. If another batch has made its row meanwhile, this one starts again."""
-    if states:
-        created = await tx.execute(
-            """
-            INSERT INTO keys (pipeline, key, state, wake, idle_since)
-            SELECT %s, unnest(%s), unnest(%s), unnest(%s), unnest(%s) ON CONFLICT DO NOTHING
-            """,
-            pipeline,
-            byteas(list(states)),
-            byteas(list(map(encode, states.values()))),
-            bigints([state.wake for state in states.values()]),
-            bigints([None if state.queues else clock for state in states.values()]),
-        )
-        if created < len(states):
-            raise Contended("another batch made the same key")
-
-
-def _sooner(one: int | None, other: int | None) -> int | None:
-    return one if other is None or (one is not None and one < other) else other
+    return Locked(rows, clock)
 
 
 async def _lock_outputs(tx: Transaction, keys: set[bytes | None]) -> list[Row]:

@@ -26,7 +26,8 @@ def arrive(state: KeyState, arrival: Arrival, windows: Catalog, plan: Plan) -> N
         return plan.outcomes[Outcome.SUPERSEDED, window.route].append(member.message)
     for queue in state.queues:
         if queue.shape == window.shape and queue.slot == arrival.slot:
-            queue.oldest = min(queue.oldest, position)
+            if position < queue.oldest:
+                queue.oldest = position
             break
     else:
         head = window.open(member, arrival.slot)
@@ -44,10 +45,10 @@ def arrive(state: KeyState, arrival: Arrival, windows: Catalog, plan: Plan) -> N
             window = windows[pane.version]
         if not _joins(window, pane, member) or ((state.flushes or queue.flush) and _is_flushed(state, queue, position)):
             return look_again(queue, plan.now)
-        queue.wake = next_alarm(pane)[0]
+        queue.wake = pane.alarm if pane.tick is None else next_alarm(pane)[0]
         if window.latest_only and not queue.stored and len(queue.members) > 1:
             keep_only_last(queue, pane, plan)
-        if window.filled(pane) or window.reducer.streams:
+        if (window.limited and window.filled(pane)) or window.reducer.streams:
             look_again(queue, plan.now)
     return None
 
@@ -88,8 +89,8 @@ def put_away(key: bytes, queue: Queue, changes: QueueChanges, now: int) -> None:
 def _joins(window: Window, pane: Pane, member: Member) -> bool:
     """Adds the member, if that surely leaves all the queue's members in the one window."""
     if pane.count:
-        alarm = next_alarm(pane)[0]
-        if (alarm is not None and alarm < member.start) or window.refuses(pane, member):
+        alarm = pane.alarm if pane.tick is None else next_alarm(pane)[0]
+        if (alarm is not None and alarm < member.start) or (window.limited and window.refuses(pane, member)):
             return False
         if member.message.position < pane.last:
             alone = window.open(member, pane.slot)

@@ -8,6 +8,8 @@ from jorel.core.windows.model import Pane, Trigger
 class Count(Kind):
     size: int
 
+    limited = True
+
     def filled(self, pane: Pane) -> Trigger | None:
         return Trigger.COUNT if pane.count >= self.size else None
 

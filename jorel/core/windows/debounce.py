@@ -6,6 +6,8 @@ from typing import Literal
 from jorel.core.windows.kind import Kind
 from jorel.core.windows.model import Member, Pane, Trigger
 
+_DUE = Trigger.DUE  # looking up an enum's member is slow, and this is needed for every message
+
 
 @dataclass
 class Debounce(Kind):
@@ -16,8 +18,11 @@ class Debounce(Kind):
 
     timed_by_due = True
 
+    def __post_init__(self) -> None:
+        self.limited = bool(self.max_count or self.max_bytes)
+
     def set_alarm(self, pane: Pane) -> None:
-        trigger = Trigger.DUE
+        trigger = _DUE
         match self.waits_for:
             case "last":
                 alarm = pane.last_due

@@ -6,6 +6,7 @@ class Kind:
     """Where a window ends. As it stands here it is `global`, which only a flush ends."""
 
     timed_by_due = False  # its members' due times say when it fires, so its output waits for nothing more
+    limited = False  # whether `filled` or `refuses` can give a trigger
 
     def slot(self, message: Message, now: int, replaying: bool) -> int:
         """Messages in different slots never share a window."""

@@ -35,6 +35,7 @@ class Window(Step):
     def __post_init__(self) -> None:
         plain = not (self.every or self.periodically)
         self.latest_only = plain and self.kind.timed_by_due and isinstance(self.reducer, Last)
+        self.limited = bool(self.kind.limited or self.every or self.reducer.capacity)  # else it never fills or refuses
         if self.latest_only and not self.key:
             self.then = [step.latest_only() if isinstance(step, Send) else step for step in self.then]
 
