@@ -5,13 +5,29 @@ from typing import TYPE_CHECKING
 
 from jorel.errors import JorelError
 
-__all__ = ["Config", "JorelError", "Message", "ReducerPlugin", "StepPlugin", "load_config", "parse_config"]
+__all__ = [
+    "Config",
+    "DeadLetter",
+    "Engine",
+    "JorelError",
+    "Message",
+    "ReducerPlugin",
+    "Result",
+    "Sent",
+    "StepPlugin",
+    "load_config",
+    "parse_config",
+]
 
 # Each name is imported when it is first used, so that `jorel --help` is quick.
 _HOMES = {
     "Config": "jorel.config",
     "load_config": "jorel.config",
     "parse_config": "jorel.config",
+    "DeadLetter": "jorel.core.plan",
+    "Engine": "jorel.library",
+    "Result": "jorel.library",
+    "Sent": "jorel.core.simulator",
     "Message": "jorel.core.message",
     "ReducerPlugin": "jorel.core.plugins",
     "StepPlugin": "jorel.core.plugins",
@@ -20,7 +36,10 @@ _HOMES = {
 if TYPE_CHECKING:
     from jorel.config import Config, load_config, parse_config
     from jorel.core.message import Message
+    from jorel.core.plan import DeadLetter
     from jorel.core.plugins import ReducerPlugin, StepPlugin
+    from jorel.core.simulator import Sent
+    from jorel.library import Engine, Result
 else:
 
     def __getattr__(name: str) -> object:

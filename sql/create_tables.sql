@@ -45,6 +45,16 @@ CREATE TABLE jorel.route_versions (
 
 COMMENT ON TABLE jorel.route_versions IS 'Each route with a window as it was configured, by content hash, for the windows that it opened';
 
+CREATE TABLE jorel.schedules (
+    pipeline TEXT COLLATE "C" NOT NULL,
+    name TEXT COLLATE "C" NOT NULL,
+    timing TEXT COLLATE "C" NOT NULL,
+    ticked BIGINT NOT NULL,
+    PRIMARY KEY (pipeline, name)
+);
+
+COMMENT ON TABLE jorel.schedules IS 'Each schedule''s cron and time zone, and the time up to which its ticks are done';
+
 CREATE TABLE jorel.receipts (
     received BIGINT NOT NULL,
     id BYTEA NOT NULL,

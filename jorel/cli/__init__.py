@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from jorel.cli import configuration, dead_letters, dev, service, traffic
+from jorel.cli import configuration, dead_letters, dev, service, traffic, trying
 from jorel.cli.terminal import printable
 from jorel.errors import JorelError
 
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 app.add_typer(service.commands)
 app.add_typer(configuration.commands)
+app.add_typer(trying.commands)
 app.add_typer(dev.commands)
 app.add_typer(traffic.commands)
 app.callback()(dev.join_running_dev)

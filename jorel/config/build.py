@@ -34,6 +34,7 @@ def build_pipeline(file: ConfigFile) -> Pipeline:
         definitions,
         file.trace_window,
         file.dead_letter_topic and resource_path(file.project_id, "topic", file.dead_letter_topic),
+        schedules=[spec.build() for spec in file.schedules],
     )
 
 

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from jorel.config.build import build_pipeline
 from jorel.config.document import MAX_BYTES, Location, Unreadable, read_document
 from jorel.config.problems import routing_problems, schema_problems
+from jorel.config.schedules import schedule_problems
 from jorel.config.schema import ConfigFile
 from jorel.config.values import resource_path
 from jorel.core.pipeline import Pipeline
@@ -66,7 +67,7 @@ def parse_config(source: bytes | str, name: str = "config") -> Config:
         document = read_document(source)
     except Unreadable as error:
         raise JorelError(f"{name}:{error.line}: {error.reason}") from None
-    problems = list(routing_problems(document.value))
+    problems = [*routing_problems(document.value), *schedule_problems(document.value)]
     try:
         file = ConfigFile.model_validate(document.value)
     except ValidationError as error:

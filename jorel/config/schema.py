@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from jorel.config.expressions import Condition
+from jorel.config.schedules import ScheduleSpec
 from jorel.config.steps import StepSpec, flattened
 from jorel.config.tests import ConfigTest
 from jorel.config.values import (
@@ -119,5 +120,7 @@ class ConfigFile(Section):
     """How long `jorel trace` remembers what happened to a key. Defaults to 24h."""
     dead_letter_topic: Topic | None = None
     """A topic that gets a copy of each dead letter."""
+    schedules: list[ScheduleSpec] = Field(default_factory=list)
+    """Messages that are fed to the routes at set times."""
     tests: list[ConfigTest] = Field(default_factory=list)
     """What `jorel test` runs."""

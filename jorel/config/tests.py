@@ -93,7 +93,13 @@ class Expectation(Section):
 
 class ConfigTest(Section):
     name: Name
-    send: list[Input] = Field(min_length=1)
+    send: list[Input] = Field(default_factory=list)
     """Messages for the ingress topic. Those of one instant are published in this order."""
     expect: list[Expectation] = Field(default_factory=list)
     """Every output and dead letter, in any order."""
+
+    @model_validator(mode="after")
+    def _tests_something(self) -> Self:
+        if not self.send and not any(each.at for each in self.expect):
+            raise ValueError("'send' must not be empty, unless the test expects a schedule's tick with an at")
+        return self

@@ -8,6 +8,7 @@ from jorel.core.attributes import BadInput, control_of, is_reserved, no_time, ow
 from jorel.core.message import AGGREGATION_ID, CONTROL, DEDUP_ID, DELAY, MESSAGE_TYPE, Message, digest, key_of
 from jorel.core.plan import Control, DeadLetter, Outcome, Plan
 from jorel.core.rate import Rate
+from jorel.core.schedule import Schedule
 from jorel.core.steps.base import Overgrown, Step, StepFailed, isolated, run_steps
 from jorel.core.steps.send import Send
 from jorel.core.times import TEN_YEARS
@@ -48,8 +49,9 @@ class Pipeline:
     definitions: dict[bytes, bytes]  # what is stored of each route with a window, by version
     trace_window: int
     dead_letter_topic: str | None
+    schedules: Sequence[Schedule] = ()
     _plain_names: set[str] = field(default_factory=set, init=False)  # attributes seen to pass through
-    _delays: dict[str | None, int] = field(default_factory=dict, init=False)  # `delay` texts seen to be valid
+    _delays: dict[str, int] = field(default_factory=dict, init=False)  # `delay` texts seen to be valid
 
     def __post_init__(self) -> None:
         self.routes = [*self.routing, self.default]
@@ -128,9 +130,9 @@ class Pipeline:
             key = key_of(self.name, message_type, name) if name else None
             routes = control = None
             try:
-                delay = delays.get(attributes.pop(DELAY, None))
-                if delay is not None and plain.issuperset(attributes):
-                    due: int | None = published + delay
+                delay = attributes.pop(DELAY, None)
+                if (delay is None or delay in delays) and plain.issuperset(attributes):
+                    due = None if delay is None else published + delays[delay]
                 else:
                     if (control := control_of(message)) in (Control.CANCEL, Control.FLUSH):
                         self._control(control, message, plan)
@@ -142,9 +144,10 @@ class Pipeline:
                     or fixed.get(message_type if message_type in by_type else "")
                     or self._match(by_type.get(message_type, self._untyped), message)
                 )
-                if due is None and (timeless := next((route for route in routes if not route.gives_time), None)):
-                    routes = [timeless]
-                    raise no_time(message, timeless.name)
+                for route in routes if due is None else ():
+                    if not route.gives_time:
+                        routes = [route]
+                        raise no_time(message, route.name)
             except BadInput as error:
                 plan.dead.append(DeadLetter(self._keyed(message), str(error), routes[0].name if routes else ""))
                 continue
@@ -152,8 +155,8 @@ class Pipeline:
                 plan.controls.append((control, self._keyed(message)))
             for route in routes:
                 at = published if due is None else due
-                if route.delay is not None:
-                    at = max(at, published + route.delay)
+                if route.delay is not None and at < published + route.delay:
+                    at = published + route.delay
                 batches[route].append(
                     Message(message.data, attributes, message.ordering_key, published, message.position, at, key)
                 )

@@ -4,6 +4,7 @@ import heapq
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from operator import attrgetter
 
 from msgspec import Struct
@@ -13,20 +14,37 @@ from jorel.core.duplicates import distinct_in_order, first_claims, losers
 from jorel.core.keys import KeyStates, Waiting, apply_to_keys
 from jorel.core.message import Message
 from jorel.core.pipeline import Pipeline
-from jorel.core.plan import DeadLetter, Destination, Outcome, Plan
+from jorel.core.plan import DeadLetter, Destination, Outcome, Plan, StepTrace
+from jorel.core.times import to_datetime
+from jorel.core.windows.arrive import look_again
 from jorel.core.windows.fire import due_queues, fire
 from jorel.core.windows.model import PAGE_MEMBERS, KeyState, Member, QueueChanges
 
+_STALE_ALLOWED = 1_000
 
-class Sent(Struct):
+
+class Sent(Struct, gc=False):
     at: int
     destination: Destination
     message: Message
 
+    @property
+    def topic(self) -> str:
+        return self.destination.topic
+
+    @property
+    def route(self) -> str:
+        return self.destination.route
+
+    @property
+    def time(self) -> datetime:
+        return to_datetime(self.at)
+
 
 class Simulator:
-    def __init__(self, pipeline: Pipeline, now: int) -> None:
+    def __init__(self, pipeline: Pipeline, now: int, *, traces: bool = False) -> None:
         self.pipeline, self.now = pipeline, now
+        self.trace: list[StepTrace] | None = [] if traces else None
         self.dead: list[DeadLetter] = []
         self.outcomes: Counter[Outcome] = Counter()
         self._receipts: dict[bytes, int] = {}
@@ -39,18 +57,64 @@ class Simulator:
         self._dues: list[tuple[int, bytes, int]] = []
         self._wakes: list[tuple[int, bytes]] = []
         self._numbers = itertools.count()
+        self._ticks = {schedule: schedule.after(now) for schedule in pipeline.schedules}
 
     def receive(self, inputs: Iterable[Message]) -> None:
         """One batch, at the present time."""
         batch = distinct_in_order(inputs)
         self._forget_the_old()
-        for plan, part in self.pipeline.plans(batch, Plan(self.now)):
+        for plan, part in self.pipeline.plans(batch, self._blank()):
             redelivered = self._repeated(message.position for message in part)
             first = first_claims(plan, redelivered)
             self.apply(plan.without(redelivered | losers(plan, first, self._repeated(first))))
 
+    def pass_through(self, batch: list[Message]) -> list[Sent]:
+        """Like `receive` and then running to now, for inputs that are in order and cannot be redeliveries."""
+        self._forget_the_old()
+        sent: list[Sent] = []
+        for plan, _ in self.pipeline.plans(batch, self._blank()):
+            if plan.dedup_ids:
+                first = first_claims(plan, set())
+                plan = plan.without(losers(plan, first, self._repeated(first)))
+            states, queues = self._apply_to_keys(plan)
+            at_once = self._take_due_now(plan)
+            self._record(plan, states, queues)
+            sent += self._run(self.now)
+            sent += at_once
+        return sent
+
+    def flush_windows(self, position: bytes, route: str | None = None) -> list[Sent]:
+        """Fires open windows, and then those that their outputs open."""
+        sent: list[Sent] = []
+        while unflushed := [
+            (key, queue)
+            for key, state in self._keys.items()
+            for queue in state.queues
+            if queue.flush < position and route in (None, queue.route)
+        ]:
+            for key, queue in unflushed:
+                queue.flush = position
+                look_again(queue, self.now)
+                heapq.heappush(self._wakes, (self._keys[key].wake or self.now, key))
+            sent += self._run(self.now)
+        return sent
+
     def run_until(self, until: int | None = None) -> list[Sent]:
-        """Moves the clock to `until`, or to when nothing waits any more. Returns what goes out on the way."""
+        """Moves the clock to `until`, or with schedules stopped to when nothing waits. Returns what goes out."""
+        sent: list[Sent] = []
+        while until is not None and (tick := self.next_tick) is not None and tick <= until:
+            sent += self._run(tick - 1)
+            self.now = max(self.now, tick)
+            due = [schedule for schedule, at in self._ticks.items() if at is not None and at <= self.now]
+            self._ticks |= {schedule: schedule.after(self.now) for schedule in due}
+            self.receive(schedule.message(self.now) for schedule in due)
+        return sent + self._run(until)
+
+    @property
+    def next_tick(self) -> int | None:
+        return min((at for at in self._ticks.values() if at is not None), default=None)
+
+    def _run(self, until: int | None) -> list[Sent]:
         sent: list[Sent] = []
         while (soonest := self.next_time) is not None and (until is None or soonest <= until):
             self.now = max(self.now, soonest)
@@ -68,11 +132,15 @@ class Simulator:
             heapq.heappop(self._wakes)
         return min((heap[0][0] for heap in (self._dues, self._wakes) if heap), default=None)
 
-    @property
-    def keys_with_windows(self) -> list[bytes]:
-        return [key for key, state in self._keys.items() if state.queues]
-
     def apply(self, plan: Plan) -> None:
+        self._record(plan, *self._apply_to_keys(plan))
+
+    def _blank(self) -> Plan:
+        return Plan(self.now, trace=None if self.trace is None else [])
+
+    def _apply_to_keys(self, plan: Plan) -> tuple[dict[bytes, KeyState], QueueChanges]:
+        if not (self._keys or plan.arrivals or plan.controls):
+            return {}, QueueChanges()  # there is no mark to obey, and nothing to make one
         states = _States(self._keys)
         controlled = {message.key for _, message in plan.controls}
         numbers = [number for key in controlled for number in self._outbox_by_key.get(key, ())]
@@ -86,7 +154,19 @@ class Simulator:
         for letter in self.dead if controlled else ():
             if (key := letter.message.key) and key in controlled:
                 letter.cancelled |= letter.message.position < states[key].cancelled
-        self._record(plan, states.saved, changes.queues)
+        return states.saved, changes.queues
+
+    def _take_due_now(self, plan: Plan) -> list[Sent]:
+        """Takes them out of the plan, since a trip through the outbox would cost more than most steps."""
+        sent: list[Sent] = []
+        now = self.now
+        for destination, messages in plan.sends.items():
+            messages.sort(key=attrgetter("position"))
+            due = [Sent(now, destination, message) for message in messages if message.due == now]
+            messages[:] = [message for message in messages if message.due != now] if len(due) < len(messages) else []
+            sent += due
+        self.outcomes[Outcome.SENT] += len(sent)
+        return sent
 
     def _fire(self) -> None:
         states = {}
@@ -99,7 +179,7 @@ class Simulator:
                 if queue.stored:
                     self._members[key, queue.number].sort(key=attrgetter("rank"))
                     pages[key, queue.number] = self._members[key, queue.number][:PAGE_MEMBERS]
-        plan = Plan(self.now)
+        plan = self._blank()
         self._record(plan, states, fire(states, pages, self.pipeline.windows, plan))
         if plan.arrivals:
             self.apply(Plan(self.now, arrivals=plan.arrivals))
@@ -114,7 +194,9 @@ class Simulator:
         for key, state in states.items():
             self._keys[key] = state
             self._idle_since.pop(key, None)
-            if not state.queues:
+            if not (state.queues or state.cancelled or state.flushes or state.sent):
+                del self._keys[key]
+            elif not state.queues:
                 self._idle_since[key] = self.now
             elif state.wake is not None:
                 heapq.heappush(self._wakes, (state.wake, key))
@@ -125,6 +207,16 @@ class Simulator:
         self.outcomes[Outcome.DEAD] += len(plan.dead)
         for (outcome, _), messages in plan.outcomes.items():
             self.outcomes[outcome] += len(messages)
+        if self.trace is not None:
+            self.trace += plan.trace or ()
+        self._drop_stale()
+
+    def _drop_stale(self) -> None:
+        """Otherwise a timer that is set again and again would grow the heaps until its first time came."""
+        if len(self._dues) > 2 * len(self._outbox) + _STALE_ALLOWED:
+            self._dues = sorted(entry for entry in self._dues if entry[2] in self._outbox)
+        if len(self._wakes) > 2 * len(self._keys) + _STALE_ALLOWED:
+            self._wakes = sorted((wake, key) for key, state in self._keys.items() if (wake := state.wake) is not None)
 
     def _dispatch(self) -> Sequence[Sent]:
         sent = []

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import groupby
 from operator import attrgetter
@@ -11,6 +11,7 @@ from jorel.config import Config
 from jorel.config.tests import ConfigTest, Data, Expectation
 from jorel.config.values import resource_path
 from jorel.core.message import Message, position
+from jorel.core.pipeline import Pipeline
 from jorel.core.simulator import Sent, Simulator
 from jorel.core.times import format_duration, parse_instant
 
@@ -55,17 +56,26 @@ def _results(config: Config, test: ConfigTest) -> list[_Result]:
         Message(each.data.body, each.attributes, each.ordering_key, START + each.at, position(START + each.at, str(n)))
         for n, each in enumerate(sorted(test.send, key=attrgetter("at")), 1)
     ]
-    simulator = Simulator(config.pipeline, START)
+    end = START
+    if config.pipeline.schedules:
+        # What ticks leave waiting must not keep the test going, so a run without them says when they stop.
+        unscheduled, _ = _play(replace(config.pipeline, schedules=()), inputs, START)
+        end = max([unscheduled.now, *(START + (each.at or 0) for each in test.expect)])
+    simulator, sent = _play(config.pipeline, inputs, end)
+    return [
+        *(_Result(each.message, each.at - START, each.topic) for each in sent),
+        *(_Result(letter.message, reason=letter.reason) for letter in simulator.dead),
+    ]
+
+
+def _play(pipeline: Pipeline, inputs: list[Message], last_tick: int) -> tuple[Simulator, list[Sent]]:
+    simulator = Simulator(pipeline, START)
     sent: list[Sent] = []
     for instant, batch in groupby(inputs, attrgetter("publish_time")):
         sent += simulator.run_until(instant - 1)
         simulator.now = instant
         simulator.receive(batch)
-    sent += simulator.run_until()
-    return [
-        *(_Result(each.message, each.at - START, each.destination.topic) for each in sent),
-        *(_Result(letter.message, reason=letter.reason) for letter in simulator.dead),
-    ]
+    return simulator, sent + simulator.run_until(last_tick) + simulator.run_until()
 
 
 def _differences(config: Config, expected: Expectation, result: _Result | None) -> Iterator[tuple[str, str, str]]:

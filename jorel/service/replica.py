@@ -27,6 +27,7 @@ from jorel.service import housekeeping
 from jorel.service.delivery import Delivery
 from jorel.service.dispatch import Dispatcher
 from jorel.service.ingest import Ingest
+from jorel.service.schedules import run_schedules
 from jorel.service.storage import Storage
 from jorel.service.timers import Timers
 from jorel.store import health, startup, versions
@@ -91,6 +92,7 @@ class Replica:
                 self._ingesting = tasks.create_task(self._ingest.run())
                 tasks.create_task(housekeeping.poll(storage, pipeline, self._dispatcher, self._timers))
                 tasks.create_task(self._timers.run())
+                tasks.create_task(run_schedules(storage, pipeline, self._applied))
                 tasks.create_task(housekeeping.beat(storage, pipeline, self._ingest))
                 tasks.create_task(housekeeping.add_up(storage))
                 tasks.create_task(housekeeping.evict(storage))

@@ -2,7 +2,7 @@
 
 Locks are taken in this order, and within one kind in sorted order:
 
-    dedup ids, keys that exist, new keys, outbox rows and dead letters, lanes, receipts, the pipeline's row
+    a schedule, dedup ids, keys that exist, new keys, outbox rows and dead letters, lanes, receipts, the pipeline's row
 
 Timers skip what is locked. A settling lease and a cancel can still meet the same outbox rows in opposite orders;
 Postgres then fails one of them, and it is tried again.

@@ -64,6 +64,16 @@ route_versions = Table(
     comment="Each route with a window as it was configured, by content hash, for the windows that it opened",
 )
 
+schedules = Table(
+    "schedules",
+    metadata,
+    _required("pipeline", Name, primary_key=True),
+    _required("name", Name, primary_key=True),
+    _required("timing", Name),
+    _required("ticked", BigInteger),
+    comment="Each schedule's cron and time zone, and the time up to which its ticks are done",
+)
+
 receipts = Table(
     "receipts",
     metadata,

@@ -101,7 +101,7 @@ def test_messages_of_one_instant_keep_their_order_and_come_before_its_timers():
 @pytest.mark.parametrize(
     ("send", "expect", "said"),
     [
-        ("", "", "send: must not be empty"),
+        ("", "", "'send' must not be empty"),
         ("{atributes: {}}", "", "did you mean 'attributes'"),
         ("{attributes: {goog: 1}}", "", "Pub/Sub would refuse"),
         ("{data: x}", "{data: }", "'data' has no value"),

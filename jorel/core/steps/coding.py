@@ -14,6 +14,7 @@ from jorel.core.plan import Plan
 from jorel.core.steps.base import Step, StepFailed, spend
 
 MAX_UNZIPPED_BYTES = 20_000_000
+_STANDARD_ALPHABET = bytes.maketrans(b"-_", b"+/")
 
 
 @dataclass
@@ -40,9 +41,9 @@ def _unzip(data: bytes) -> bytes:
 
 def _from_base64(data: bytes) -> bytes:
     """Takes either alphabet, line breaks, and no padding."""
-    text = data.translate(None, b" \t\r\n").rstrip(b"=")
+    text = data.translate(_STANDARD_ALPHABET, b" \t\r\n").rstrip(b"=")
     try:
-        return base64.b64decode(text + b"=" * (-len(text) % 4), altchars=b"-_", validate=True)
+        return base64.b64decode(text + b"=" * (-len(text) % 4), validate=True)
     except ValueError as error:
         raise StepFailed(f"the body is not base64: {error}") from None
 

@@ -43,6 +43,16 @@ def upgrade() -> None:
         comment="Each route with a window as it was configured, by content hash, for the windows that it opened",
     )
     op.create_table(
+        "schedules",
+        sa.Column("pipeline", sa.Text(collation="C"), nullable=False),
+        sa.Column("name", sa.Text(collation="C"), nullable=False),
+        sa.Column("timing", sa.Text(collation="C"), nullable=False),
+        sa.Column("ticked", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("pipeline", "name"),
+        schema="jorel",
+        comment="Each schedule's cron and time zone, and the time up to which its ticks are done",
+    )
+    op.create_table(
         "receipts",
         sa.Column("received", sa.BigInteger(), nullable=False),
         sa.Column("id", sa.LargeBinary(), autoincrement=False, nullable=False),
