@@ -62,7 +62,7 @@ def _build_route(pipeline: str, project: str, spec: DefaultRoute) -> tuple[Route
         bool(matching and matching.continue_),
         spec.delay,
         gives_time=spec.delay is not None or any(step.delay or step.window for step in flattened(spec.steps)),
-        may_block=builder.has_plugins,
+        may_block=builder.may_block,
         rate=spec.rate_limit,
         expires_after=spec.expires_after,
     )

@@ -36,7 +36,7 @@ class StepBuilder:
         self.pipeline, self.project, self.route, self.version = pipeline, project, route, version
         self.windows: dict[bytes, Window] = {}
         self.topics: dict[str, None] = {}
-        self.has_plugins = False
+        self.may_block = False
 
     def route_steps(self, spec: DefaultRoute) -> list[Step]:
         last: list[Step] = [self._labelled(self._send(spec.topic_name), "topic-name")] if spec.topic_name else []
@@ -68,6 +68,7 @@ class StepBuilder:
         if spec.split:
             return Split(spec.split)
         if spec.encode or spec.decode:
+            self.may_block |= spec.decode == "gzip"  # a small batch can take seconds to unzip
             return Recode(ENCODERS[spec.encode] if spec.encode else DECODERS[str(spec.decode)])
         if spec.delay:
             return Delay(spec.delay)
@@ -83,7 +84,7 @@ class StepBuilder:
         if spec.window:
             return self._window(spec.window, rest([]))
         if spec.plugin:
-            self.has_plugins = True
+            self.may_block = True
             return PluginStep(spec.plugin.instance)
         return Fail(str(spec.fail))
 
@@ -120,7 +121,7 @@ class StepBuilder:
         if not isinstance(computed := spec.reducer, Computed):
             return {"collect": Collect(spec.format), "first": First(), "last": Last(), "count": Counting()}[computed]
         if computed.plugin:
-            self.has_plugins = True
+            self.may_block = True
             return PluginReducer(computed.plugin.instance)
         return Arithmetic(computed.chosen, getattr(computed, computed.chosen))  # type: ignore[arg-type]
 

@@ -33,6 +33,8 @@ class Document:
         for part in location:
             if (*known, part) in self._lines:
                 known = (*known, part)
+            elif (hyphenated := (*known, str(part).replace("_", "-"))) in self._lines:  # a plugin's setting
+                known = hyphenated
         return self._lines.get(known, 1)
 
     def _convert(self, node: yaml.Node, location: Location, line: int) -> Any:

@@ -9,6 +9,7 @@ from pydantic import PlainValidator, WithJsonSchema
 from jorel.config.values import SCALAR, text
 from jorel.core.draft import Path
 from jorel.core.expression import Expression
+from jorel.core.limits import attribute_flaw
 from jorel.core.message import OUTPUT_ID
 from jorel.core.times import parse_duration, parse_instant
 
@@ -37,6 +38,8 @@ def _path(value: Any) -> Path:
     path = Path.parse(text(value))
     if path.root == "attributes" and path.parts == (OUTPUT_ID,):
         raise ValueError(f"{OUTPUT_ID} is Jor-El's to set")
+    if path.root == "attributes" and (flaw := attribute_flaw(str(path.parts[0]), "")):
+        raise ValueError(flaw)
     return path
 
 

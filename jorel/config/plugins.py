@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
-from jorel.config.values import Name, Section, UnknownKey, nearest, shorthand
+from jorel.config.values import Name, Section, UnknownKey, nearest, short_in_schema, shorthand
 from jorel.core.plugins import Plugin, ReducerPlugin, StepPlugin, defines
 
 
@@ -35,6 +35,7 @@ class PluginSpec(Section):
 
     _instance: Any = PrivateAttr()
     _short = shorthand("name", str)
+    model_config = short_in_schema("name")
 
     @property
     def instance(self) -> Any:

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 
 from jorel.config.expressions import Array, ArrayPath, Condition, Target, Value, WhenDue
 from jorel.config.plugins import StepPluginSpec
-from jorel.config.values import OneOf, OneOrMore, Section, Text, Topic, shorthand
+from jorel.config.values import OneOf, OneOrMore, Section, Text, Topic, short_in_schema, shorthand
 from jorel.config.windows import WindowSpec
 
 Steps = Annotated[list["StepSpec"], Field(min_length=1)]
@@ -18,6 +18,7 @@ class SendSpec(Section):
     topic: OneOrMore[Topic]
 
     _short = shorthand("topic", str, list)
+    model_config = short_in_schema("topic")
 
 
 class Case(Section):
@@ -32,6 +33,7 @@ class TrySpec(Section):
     """What a message that failed runs instead. The reason is in its attribute jorel-error."""
 
     _short = shorthand("steps", list)
+    model_config = short_in_schema("steps")
 
 
 class ForEachSpec(Section):

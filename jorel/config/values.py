@@ -105,6 +105,17 @@ def shorthand(key: str, *forms: type) -> Any:
     return model_validator(mode="before")(classmethod(spelled_out))  # type: ignore[arg-type]
 
 
+def short_in_schema(key: str) -> ConfigDict:
+    """Tells editors of a section's `shorthand`."""
+
+    def widen(schema: dict[str, Any]) -> None:
+        forms = [dict(schema), schema["properties"][key]]
+        schema.clear()
+        schema["anyOf"] = forms
+
+    return ConfigDict(json_schema_extra=widen)
+
+
 # Commenting out every entry of a list leaves its key behind. Any other key without a value is an unfinished line.
 _MAY_BE_EMPTY = ("routing", "tests", "schedules", "expect", "attributes", "pipelines")
 

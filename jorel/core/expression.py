@@ -98,16 +98,33 @@ class Expression:
             case "data":
                 tree = draft.tree
                 if self._fields is None or type(tree) is not dict:
-                    return parsed(tree)
-                return {field: parsed(tree[field]) for field in self._fields if field in tree}
+                    data = parsed(tree)
+                else:
+                    data = {field: parsed(tree[field]) for field in self._fields if field in tree}
+                return _whole(data) if b"\\u0000" in draft.data else data
             case "is_json":
                 with suppress(StepFailed):
                     return draft.tree is not None
                 return False
             case "publish_time":
                 return to_datetime(draft.message.publish_time)
+            case "attributes":
+                return _whole(draft.attributes) if "\0" in "".join(draft.attributes.values()) else draft.attributes
             case _:
-                return getattr(draft, name)
+                return _whole(getattr(draft, name))
+
+
+def _whole(value: Any) -> Any:
+    """The interpreter cuts a Python string short at a NUL, but not a protobuf one."""
+    if isinstance(value, dict):
+        return dict(zip(value, map(_whole, value.values()), strict=True))
+    if isinstance(value, list):
+        return list(map(_whole, value))
+    if isinstance(value, str) and "\0" in value:
+        from google.protobuf.wrappers_pb2 import StringValue
+
+        return StringValue(value=value)
+    return value
 
 
 def _explain(source: str, error: str) -> str:
@@ -133,8 +150,10 @@ def _environment() -> Any:
     cel = _cel()
     types = cel.Type
 
-    def function(name: str, gives: Any, takes: dict[str, Any], work: Callable[[Any], Any]) -> Any:
-        overloads = [cel.Overload(f"{name}_{label}", gives, [kind], impl=work) for label, kind in takes.items()]
+    scalars = ["NULL", "BOOL", "INT", "UINT", "DOUBLE", "STRING", "BYTES", "TIMESTAMP", "DURATION"]
+
+    def function(name: str, gives: Any, takes: list[str], work: Callable[[Any], Any]) -> Any:
+        overloads = [cel.Overload(f"{name}_{kind}", gives, [getattr(types, kind)], impl=work) for kind in takes]
         return cel.FunctionDecl(name, overloads)
 
     return cel.NewEnv(
@@ -155,11 +174,10 @@ def _environment() -> Any:
             ext_strings.ExtStrings(),
         ],
         functions=[
-            function("sha256", types.STRING, {"string": types.STRING, "bytes": types.BYTES}, _sha256),
-            function("toJson", types.STRING, {"any": types.DYN}, lambda value: bytes(as_json(value)).decode()),
-            function(
-                "fromJson", types.DYN, {"string": types.STRING}, lambda text: checked_json(text.encode(), as_value)
-            ),
+            function("sha256", types.STRING, ["STRING", "BYTES"], _sha256),
+            # One overload for each type, since one that takes DYN never matches.
+            function("toJson", types.STRING, [*scalars, "LIST", "MAP"], lambda value: bytes(as_json(value)).decode()),
+            function("fromJson", types.DYN, ["STRING"], lambda text: _whole(checked_json(text.encode(), as_value))),
         ],
     )
 

@@ -27,7 +27,7 @@ class Route:
     continues: bool = False
     delay: int | None = None
     gives_time: bool = False  # whether it takes a message that has no time of its own
-    may_block: bool = False  # whether it calls a plugin
+    may_block: bool = False  # whether it calls a plugin or unzips
     rate: Rate | None = None
     expires_after: int | None = None
 

@@ -12,8 +12,6 @@ class Plugin:
     class Settings(BaseModel):
         """A plugin that has settings replaces this with a model of its own."""
 
-    version: ClassVar[int] = 0
-
     def __init__(self, settings: Any) -> None:
         self.settings = settings
 
@@ -34,8 +32,14 @@ class ReducerPlugin(Plugin):
     body, or any other value for a JSON body.
     """
 
+    version: ClassVar[int] = 0  # stored with the state: raise it when the state's form changes
+
     def initial(self) -> Any:
         return None
+
+    def upgrade(self, state: Any, version: int) -> Any:
+        """Returns the state that an earlier `version` stored, in today's form."""
+        raise NotImplementedError(f"it has no upgrade for its state of version {version}")
 
     def reduce(self, message: Message, state: Any) -> Any:
         raise NotImplementedError

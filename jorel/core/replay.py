@@ -19,8 +19,11 @@ def plan_replay(letters: Sequence[DeadLetter], pipeline: Callable[[], Pipeline],
     for letter in sorted(letters, key=lambda letter: letter.message.position):
         if letter.stage is Stage.OUTPUT:
             plan.sends[Destination(letter.route, letter.place)].append(letter.message)
-        elif letter.stage is Stage.INPUT or letter.place not in pipeline().windows_by_name:
+        elif letter.stage is Stage.INPUT:
             inputs.append(letter.message)
+        elif letter.place not in pipeline().windows_by_name:
+            # From the start, the steps before its window would change and send it a second time.
+            plan.dead.append(replace(letter, reason=f"the config no longer has its window in route {letter.route!r}"))
         else:
             _resume(letter, pipeline().windows_by_name[letter.place], plan)
     if inputs:

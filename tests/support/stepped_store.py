@@ -62,6 +62,7 @@ class SteppedStore:
             await self._move(soonest)
             if wake is not None and wake <= self.now:
                 await self.run(fire.fire_due, self.pipeline, 1000)
+                await self.run(fire.hand_over, self.pipeline)
             else:
                 for lane in [lane for lane, due, _ in ready if due <= self.now]:
                     assert await self._publish(lane), "a lane that is due gave nothing"

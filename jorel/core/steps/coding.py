@@ -30,6 +30,9 @@ class Recode(Step):
 
 
 def _unzip(data: bytes) -> bytes:
+    # Gzip ends with its unzipped size. That can understate it, but it spares most bombs the unzipping.
+    if data.startswith(b"\x1f\x8b") and int.from_bytes(data[-4:], "little") > MAX_UNZIPPED_BYTES:
+        raise StepFailed(f"the body unzips to over {MAX_UNZIPPED_BYTES:,} bytes, or is cut short")
     try:
         unzipped = gzip.GzipFile(fileobj=io.BytesIO(data or b"\0")).read(MAX_UNZIPPED_BYTES + 1)
     except (OSError, EOFError, zlib.error) as error:

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from operator import attrgetter
-
-from msgspec.structs import replace
+from itertools import groupby
+from operator import attrgetter, itemgetter
 
 from jorel.core.body import checked_json
 from jorel.core.draft import Draft, Path
@@ -26,15 +25,21 @@ class Switch(Step):
     cases: Sequence[tuple[Expression | None, Sequence[Step]]]
 
     def run(self, batch: list[Message], plan: Plan) -> list[Message]:
+        chosen = [(self._case_of(message), message) for message in batch]
+        # Each case gets one batch, unless positions could not restore the order: an array's elements share theirs.
+        if len({message.position for message in batch}) == len(batch):
+            chosen.sort(key=itemgetter(0))
         passed = []
-        for when, steps in self.cases:
-            taken: list[Message] = []
-            others: list[Message] = []
-            for message in batch:
-                (taken if when is None or when.holds(message) else others).append(message)
-            passed += run_steps(steps, taken, plan)
-            batch = others
-        return sorted(passed + batch, key=attrgetter("position"))
+        for case, run in groupby(chosen, itemgetter(0)):
+            steps = self.cases[case][1] if case < len(self.cases) else []
+            passed += run_steps(steps, [message for _, message in run], plan)
+        return sorted(passed, key=attrgetter("position"))
+
+    def _case_of(self, message: Message) -> int:
+        for case, (when, _) in enumerate(self.cases):
+            if when is None or when.holds(message):
+                return case
+        return len(self.cases)
 
 
 @dataclass
@@ -45,15 +50,11 @@ class Try(Step):
     catch: Sequence[Step]
 
     def run(self, batch: list[Message], plan: Plan) -> list[Message]:
-        failed = []
-
         def caught(message: Message, failure: StepFailed) -> list[Message]:
             reason = shortened(str(failure))
-            failed.append(replace(message, attributes={**message.attributes, ERROR: reason}) if self.catch else message)
-            return []
+            return run_steps(self.catch, [message.with_attributes({ERROR: reason}) if self.catch else message], plan)
 
-        passed = isolated(partial(run_steps, self.steps), batch, plan, caught)
-        return sorted(passed + run_steps(self.catch, failed, plan), key=attrgetter("position")) if failed else passed
+        return isolated(partial(run_steps, self.steps), batch, plan, caught)
 
 
 @dataclass

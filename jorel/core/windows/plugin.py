@@ -25,8 +25,8 @@ class PluginReducer(Reducer):
 
     def fold(self, value: Any, members: Sequence[Member]) -> tuple[list[Message], Any]:
         outputs = []
+        state = self._load(value)
         with blamed_on(self._plugin):
-            state = self._load(value)
             for member in members:
                 if self.streams:
                     emitted, state = self._plugin.emit_and_reduce(own_copy(member.message), state)
@@ -36,15 +36,28 @@ class PluginReducer(Reducer):
             return outputs, self._save(state)
 
     def emit(self, carrier: Message, value: Any, trigger: Trigger) -> tuple[list[Message], Any]:
+        state = self._load(value)
         with blamed_on(self._plugin):
-            emitted, state = self._plugin.on_trigger(self._load(value), trigger.value)
+            emitted, state = self._plugin.on_trigger(state, trigger.value)
             return _messages(emitted, carrier), None if state == self._plugin.initial() else self._save(state)
 
     def dump(self, value: Any) -> bytes:
-        return super().dump(self._load(value))
+        state = msgpack.decode(value)[1] if value else None
+        try:
+            return super().dump(state)
+        except TypeError:  # JSON has no form for some keys
+            return repr(state).encode()
 
     def _load(self, value: bytes | None) -> Any:
-        return msgpack.decode(value)[1] if value else self._plugin.initial()
+        plugin = self._plugin
+        version, state = msgpack.decode(value) if value else (plugin.version, None)
+        if version > plugin.version:
+            # No message is at fault, so the window waits for a replica that has the newer code.
+            raise RuntimeError(f"the state of {type(plugin).__name__} is of the later version {version}")
+        with blamed_on(plugin):
+            if not value:
+                return plugin.initial()
+            return state if version == plugin.version else plugin.upgrade(state, version)
 
     def _save(self, state: Any) -> bytes:
         if len(saved := msgpack.encode((self._plugin.version, state))) > MAX_STATE_BYTES:

@@ -1,0 +1,74 @@
+"""General windows on real Postgres, with a virtual clock."""
+
+import asyncio
+
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from tests.support.flow import LAST_THREE
+from tests.support.stepped_store import SteppedStore
+from tests.support.steps import chain, event
+from tests.support.timeline import actions, control, simulate
+
+SUM = "reducer: {sum: data}"
+ROUTES = {
+    "global": f"- window: {{type: global, trigger-every: 7, trigger-periodically: 150ms, {SUM}, on-trigger: keep}}",
+    "count": "- window: {type: count, size: 6, format: json}",
+    "periodic": f"- window: {{type: periodic, size: 200ms, key: data % 2, {SUM}}}",
+    "fixed": f"- window: {{type: fixed, size: 100ms, allowed-lateness: 50ms, {SUM}}}",
+    "session": "- window: {type: session, size: 20ms, trigger-every: 5, reducer: last}",
+    "plugin": f"- window: {LAST_THREE}",
+    "chained": f"""
+        - window: {{type: count, size: 2, {SUM}}}
+        - switch: [{{when: data % 5 == 0, steps: [fail: refused]}}]
+        - window: {{type: session, size: 1s, key: "'all'", {SUM}}}
+    """,
+}
+
+
+@st.composite
+def deliveries(draw):
+    """Numbers on two keys, each read once or twice and up to 12 ticks late."""
+    batches, at = {}, 0
+    for n in range(draw(st.integers(15, 30))):
+        at += draw(st.integers(0, 3))
+        message = event(n, at, draw(st.sampled_from("kkkj")), name=n, jorel_control=draw(actions))
+        for lag in draw(st.lists(st.integers(0, 12), min_size=1, max_size=2)):
+            batches.setdefault(at + lag + -(at + lag) % 3, []).append(message)
+    return sorted(batches.items())
+
+
+@pytest.mark.parametrize("kind", ROUTES)
+def test_the_simulator_and_postgres_give_the_same_outputs(database_url, kind):
+    async def compare(history):
+        expected = simulate(chain(ROUTES[kind]), history)
+        await store.wipe()
+        await store.start(chain(ROUTES[kind]))
+        assert sorted(await store.play(history)) == sorted(expected.outputs)
+        dead = sorted(await store.rows("SELECT position, reason, stage FROM dead_letters"))
+        assert dead == sorted((each.message.position, each.reason, each.stage) for each in expected.dead)
+
+    @settings(max_examples=5, phases=[Phase.generate])  # shrinking on Postgres would take minutes
+    @given(deliveries())
+    def check(history):
+        runner.run(compare(history))
+
+    with asyncio.Runner() as runner:
+        store = SteppedStore(database_url)
+        try:
+            runner.run(store.start(chain(ROUTES[kind])))
+            check()
+        finally:
+            runner.run(store.database.aclose())
+
+
+async def test_a_sum_past_a_page_is_exact_and_its_members_do_not_pile_up(database_url):
+    store, messages = SteppedStore(database_url), [event(b"0.01", name=n) for n in range(27_000)]
+    try:
+        await store.start(chain(f"- window: {{type: global, {SUM}}}"))
+        await store.play([(n, messages[n::3]) for n in range(3)])
+        assert (await store.rows("SELECT count(*) FROM members"))[0][0] < 3_000
+        assert [output.data for output in await store.play([(9, [control("flush", 9)])])] == [b"270.00"]
+    finally:
+        await store.database.aclose()
