@@ -1,4 +1,4 @@
-"""The commonest `set`, at half the cost: new top-level fields, from constants and from other top-level fields.
+"""The commonest `set`: new top-level fields, from constants and from other top-level fields.
 
 They are written onto the end of the body's bytes, so nothing else in it is built or encoded again.
 """
