@@ -5,27 +5,26 @@ from hashlib import blake2b
 
 from jorel.config.build_steps import StepBuilder
 from jorel.config.problems import DEFAULT_ROUTE
-from jorel.config.schema import ConfigFile, DefaultRoute, MatchingRoute
+from jorel.config.schema import DefaultRoute, MatchingRoute, PipelineSpec
 from jorel.config.steps import flattened
 from jorel.config.values import resource_path
 from jorel.core.pipeline import Pipeline, Route
 from jorel.core.windows.window import Window
 
-DEFAULT_PIPELINE = "default"
 VERSION_BYTES = 8
 
 
-def build_pipeline(file: ConfigFile) -> Pipeline:
+def build_pipeline(name: str, project: str, file: PipelineSpec) -> Pipeline:
     routes, definitions = [], {}
     windows: dict[bytes, Window] = {}
     for spec in [*file.routing, file.default]:
-        route, builder, definition = _build_route(DEFAULT_PIPELINE, file.project_id, spec)
+        route, builder, definition = _build_route(name, project, spec)
         routes.append(route)
         if builder.windows:
             windows |= builder.windows
             definitions[builder.version] = definition
     return Pipeline(
-        DEFAULT_PIPELINE,
+        name,
         routes[:-1],
         routes[-1],
         file.dedup_window,
@@ -33,7 +32,7 @@ def build_pipeline(file: ConfigFile) -> Pipeline:
         windows,
         definitions,
         file.trace_window,
-        file.dead_letter_topic and resource_path(file.project_id, "topic", file.dead_letter_topic),
+        file.dead_letter_topic and resource_path(project, "topic", file.dead_letter_topic),
         schedules=[spec.build() for spec in file.schedules],
     )
 

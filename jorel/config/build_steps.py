@@ -6,6 +6,7 @@ from jorel.config.schema import DefaultRoute
 from jorel.config.steps import StepSpec
 from jorel.config.values import resource_path
 from jorel.config.windows import Computed, WindowSpec
+from jorel.core.edges import PIPELINE
 from jorel.core.message import digest
 from jorel.core.plan import Destination
 from jorel.core.steps.base import Step
@@ -58,7 +59,8 @@ class StepBuilder:
 
     def _step(self, spec: StepSpec, within: str, rest: Rest) -> Step:
         if spec.send:
-            return self._send(spec.send.topic)
+            fed = spec.send.pipeline
+            return Send([Destination(self.route, PIPELINE + fed)]) if fed else self._send(spec.send.topic or [])
         if spec.filter:
             return Filter(spec.filter)
         if spec.set:

@@ -1,36 +1,53 @@
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
 from jorel.config.build import build_pipeline
-from jorel.config.document import MAX_BYTES, Location, Unreadable, read_document
-from jorel.config.problems import routing_problems, schema_problems
+from jorel.config.document import MAX_BYTES, Document, Location, Unreadable, read_document
+from jorel.config.graph import DEFAULT_PIPELINE, Sections, graph_problems, pipeline_sections, source_problems
+from jorel.config.problems import Problem, routing_problems, schema_problems
 from jorel.config.schedules import schedule_problems
-from jorel.config.schema import ConfigFile
-from jorel.config.values import resource_path
+from jorel.config.schema import ConfigFile, PipelineSpec
+from jorel.config.values import nearest, resource_path
 from jorel.core.pipeline import Pipeline
 from jorel.errors import JorelError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Config:
-    """A checked config. Topics and subscriptions are full paths."""
+    """One pipeline of a checked config. Topics and subscriptions are full paths."""
 
-    file: ConfigFile
+    root: ConfigFile
+    file: PipelineSpec  # this pipeline's part of it
     pipeline: Pipeline
     line_of: Callable[[Location], int]
+    all: dict[str, "Config"]  # every pipeline of the file, by name
+
+    @property
+    def name(self) -> str:
+        return self.pipeline.name
 
     @property
     def project_id(self) -> str:
-        return self.file.project_id
+        return self.file.project_id or self.root.project_id
 
     @property
     def subscription(self) -> str:
-        return resource_path(self.project_id, "subscription", self.file.ingress_subscription)
+        """Empty for a pipeline that reads none."""
+        given = self.file.ingress_subscription
+        return resource_path(self.project_id, "subscription", given) if given else ""
+
+    def named(self, pipeline: str) -> "Config":
+        if pipeline not in self.all:
+            raise JorelError(f"the config has no pipeline {pipeline!r}: {nearest(pipeline, list(self.all))}")
+        return self.all[pipeline]
 
     @property
     def ingress_topic(self) -> str:
@@ -62,16 +79,46 @@ def load_config(path: str | os.PathLike[str]) -> Config:
 
 
 def parse_config(source: bytes | str, name: str = "config") -> Config:
-    """Raises a JorelError with a line for every problem."""
+    """Returns the default pipeline, or else the first. Raises a JorelError with a line for every problem."""
     try:
         document = read_document(source)
     except Unreadable as error:
         raise JorelError(f"{name}:{error.line}: {error.reason}") from None
-    problems = [*routing_problems(document.value), *schedule_problems(document.value)]
+    sections = pipeline_sections(document.value)
+    problems = list(_problems_between(document.value, sections))
     try:
         file = ConfigFile.model_validate(document.value)
     except ValidationError as error:
         problems += schema_problems(error)
     if found := sorted({*document.problems, *((document.line(at), reason) for at, reason in problems)}):
         raise JorelError("\n".join(f"{name}:{line}: {reason}" for line, reason in found))
-    return Config(file, build_pipeline(file), document.line)
+    configs: dict[str, Config] = {}
+    for pipeline, (at, _) in sections.items():
+        spec = file.pipelines[pipeline] if at else file
+        built = build_pipeline(pipeline, spec.project_id or file.project_id, spec)
+        configs[pipeline] = Config(file, spec, built, partial(_line, document, at), configs)
+    return configs.get(DEFAULT_PIPELINE) or next(iter(configs.values()))
+
+
+def _line(document: Document, within: Location, location: Location) -> int:
+    return document.line((*within, *location))
+
+
+def _problems_between(file: Any, sections: Sections) -> Iterator[Problem]:
+    """Found in the unchecked file, so that one run reports them with the rest."""
+    if not isinstance(file, dict):
+        return
+    if not sections:
+        yield (), "the file holds no pipeline: it needs ingress-subscription and default, or an entry under pipelines"
+    if DEFAULT_PIPELINE in sections and not sections[DEFAULT_PIPELINE][0]:
+        if DEFAULT_PIPELINE in (file.get("pipelines") or ()):
+            yield ("pipelines", DEFAULT_PIPELINE), "the top level is already the pipeline named 'default'"
+        for key in ("ingress-subscription", "default"):
+            if file.get(key) is None and not get_close_matches(key, file.keys() - {key}, 1, 0.75):
+                yield (key,), f"{key!r} is missing"
+    for at, section in sections.values():
+        yield from (
+            ((*at, *location), reason) for location, reason in [*routing_problems(section), *schedule_problems(section)]
+        )
+    yield from graph_problems(sections)
+    yield from source_problems(file, sections)

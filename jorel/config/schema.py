@@ -21,6 +21,7 @@ from jorel.config.values import (
     Name,
     OneOrMore,
     Period,
+    PipelineName,
     Project,
     RateLimit,
     Section,
@@ -101,11 +102,11 @@ class MatchingRoute(DefaultRoute):
         return self
 
 
-class ConfigFile(Section):
-    project_id: Project
-    """The Google Cloud project of every topic and subscription that is given by its short name."""
-    ingress_subscription: Subscription
-    """The subscription that Jor-El reads."""
+class PipelineSpec(Section):
+    project_id: Project | None = None
+    """The Google Cloud project of its topics and subscription. Defaults to the file's."""
+    ingress_subscription: Subscription | None = None
+    """The subscription that it reads."""
     ingress_topic: Topic = "ingress-topic"
     """The topic of that subscription. Only setup, publish, load and dev use it."""
     default: DefaultRoute
@@ -124,3 +125,14 @@ class ConfigFile(Section):
     """Messages that are fed to the routes at set times."""
     tests: list[ConfigTest] = Field(default_factory=list)
     """What `jorel test` runs."""
+
+
+class ConfigFile(PipelineSpec):
+    """Its top level is the pipeline named `default`, which a file with other pipelines may leave out."""
+
+    project_id: Project
+    """The Google Cloud project of every topic and subscription that is given by its short name."""
+    default: DefaultRoute | None = None  # type: ignore[assignment]
+    """The route for messages that match no other."""
+    pipelines: dict[PipelineName, PipelineSpec] = Field(default_factory=dict)
+    """Further pipelines by name, each with its own source, routes and state."""

@@ -8,14 +8,16 @@ from pydantic import Field, field_validator
 
 from jorel.config.expressions import Array, ArrayPath, Condition, Target, Value, WhenDue
 from jorel.config.plugins import StepPluginSpec
-from jorel.config.values import OneOf, OneOrMore, Section, Text, Topic, short_in_schema, shorthand
+from jorel.config.values import OneOf, OneOrMore, PipelineName, Section, Text, Topic, short_in_schema, shorthand
 from jorel.config.windows import WindowSpec
 
 Steps = Annotated[list["StepSpec"], Field(min_length=1)]
 
 
-class SendSpec(Section):
-    topic: OneOrMore[Topic]
+class SendSpec(OneOf):
+    topic: OneOrMore[Topic] | None = None
+    pipeline: PipelineName | None = None
+    """Another pipeline, which takes the message as its input."""
 
     _short = shorthand("topic", str, list)
     model_config = short_in_schema("topic")

@@ -182,6 +182,12 @@ def _project(value: Any) -> str:
     return name
 
 
+def pipeline_name(value: Any) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,62}", name := text(value), re.ASCII):
+        raise ValueError(f"{name[:80]!r} is not a usable name: write up to 63 ASCII letters, digits, - or _")
+    return name
+
+
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
@@ -204,6 +210,7 @@ Duration = Annotated[
 Period = Annotated[Duration, AfterValidator(_positive)]
 Size = Annotated[ByteSize, Field(gt=0), WithJsonSchema({"type": ["string", "integer"], "examples": ["1MB"]})]
 RateLimit = Annotated[Rate, PlainValidator(_rate), WithJsonSchema({"type": "string", "examples": ["100/s"]})]
+PipelineName = Annotated[str, BeforeValidator(pipeline_name)]
 Project = Annotated[str, BeforeValidator(_project), WithJsonSchema({"type": ["string", "number"]})]
 Topic = Annotated[str, _resource("topic")]
 Subscription = Annotated[str, _resource("subscription")]

@@ -8,6 +8,7 @@ from abc import abstractmethod
 from bisect import insort
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from jorel.core.windows.arrive import arrive, look_again, put_away
 from jorel.core.windows.model import Arrival, Catalog, KeyState, QueueChanges
 from jorel.core.windows.window import next_flush
 
+_key = attrgetter("key")
 _FLUSHES_KEPT = 32  # what was published before an older one goes out with the oldest of these
 
 
@@ -104,7 +106,7 @@ def _mark(state: KeyState, control: Control, position: bytes, now: int) -> None:
 
 def _obey_marks(plan: Plan, states: Mapping[bytes, KeyState]) -> None:
     for destination, messages in plan.sends.items():
-        if not any([message.key for message in messages]):
+        if not any(map(_key, messages)):
             continue
         obedient = [_obeying(message, states) for message in messages]
         plan.outcomes[Outcome.CANCELLED, destination.route] += [

@@ -7,9 +7,10 @@ from typing import Any
 
 from jorel.config import Config
 from jorel.core import limits
+from jorel.core.edges import PublishFailed
 from jorel.core.message import Message
 from jorel.errors import JorelError
-from jorel.pubsub.publisher import Publisher, PublishFailed
+from jorel.pubsub.publisher import Publisher
 from jorel.pubsub.subscriber import Subscriber
 from jorel.pubsub.wire import Channel
 

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 
 import grpc
 
+from jorel.core.health import MAX_LAG, QUIET
 from jorel.core.message import Message
+from jorel.core.times import SECOND
 from jorel.errors import JorelError
 from jorel.outage import Outage
 from jorel.pubsub.acks import Acks
@@ -50,7 +52,7 @@ class Delivery:
 
 class Subscriber:
     def __init__(self, channel: Channel, subscription: str) -> None:
-        self._channel, self.subscription = channel, subscription
+        self._channel, self.name = channel, subscription
         self._client_id = uuid.uuid4().hex
         self._acks = Acks(channel, subscription)
         self._outage = Outage("pulling", {"subscription": subscription})
@@ -106,7 +108,15 @@ class Subscriber:
             stream.close()
 
     @property
-    def open_for(self) -> float:
+    def is_open(self) -> bool:
+        return self._open_for() > 0 or time.monotonic() - self._last_open < _BRIEF_GAP
+
+    @property
+    def keeping_up(self) -> bool:
+        oldest_in_hand = next((time.monotonic() - response.received for response in self._held), 0.0)
+        return self._open_for() >= QUIET / SECOND and oldest_in_hand < MAX_LAG / SECOND
+
+    def _open_for(self) -> float:
         """Seconds for which a stream has been open, routine reconnects aside. Zero when none is."""
         now = time.monotonic()
         settled = any(stream.answered or now - stream.opened > 0.5 for stream in self._streams)
@@ -117,11 +127,6 @@ class Subscriber:
             self._open_since = max(self._open_since, min(stream.opened for stream in self._streams))
         self._last_open = now
         return now - self._open_since
-
-    @property
-    def oldest_in_hand(self) -> float:
-        """Seconds since the oldest unacked message was delivered."""
-        return next((time.monotonic() - response.received for response in self._held), 0.0)
 
     async def _pull(self) -> None:
         while not self._closing:
@@ -134,12 +139,12 @@ class Subscriber:
                 break
             self._accepted = self._accepted or stream.answered or time.monotonic() - stream.opened > _SURELY_ACCEPTED
             if error and not self._accepted and error.code() in _ADVICE:
-                raise JorelError(f"subscription {self.subscription} {_ADVICE[error.code()]}")
+                raise JorelError(f"subscription {self.name} {_ADVICE[error.code()]}")
             failed = error and not stream.answered and time.monotonic() - stream.opened < _SURELY_ACCEPTED
             await asyncio.sleep(self._outage.failed(describe(error)) if failed else 0.02)
 
     async def _read_one_stream(self) -> tuple[Stream, RpcError | None]:
-        stream = Stream(self._channel, self.subscription, self._client_id, self._deadline)
+        stream = Stream(self._channel, self.name, self._client_id, self._deadline)
         self._streams.add(stream)
         try:
             async with aclosing(stream.responses()) as responses:

@@ -5,10 +5,10 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 
+from jorel.core.edges import PublishFailed, Refused, Sink
 from jorel.core.limits import MAX_REQUEST_MESSAGES
 from jorel.core.message import OUTPUT_ID, Message
 from jorel.core.times import SECOND
-from jorel.pubsub.publisher import Publisher, PublishFailed, Refused
 from jorel.store.claim import LEASE, Lease
 from jorel.store.lanes import LaneKind
 from jorel.store.settle import Result
@@ -17,11 +17,11 @@ _REQUESTS_AT_ONCE = 200
 
 
 class Delivery:
-    def __init__(self, publisher: Publisher, lease: Lease, asked_at: float) -> None:
+    def __init__(self, sink: Sink, lease: Lease, asked_at: float) -> None:
         self.lease, self.result = lease, Result()
         self.renewed = asked_at  # by the monotonic clock, from before the database was asked
         self.stopping = False
-        self._publisher = publisher
+        self._sink = sink
         for message, output_id in zip(lease.messages, lease.ids, strict=True):
             # Just decoded, so nothing shares them. A replayed output has its id already.
             message.attributes.setdefault(OUTPUT_ID, output_id.hex())
@@ -65,7 +65,7 @@ class Delivery:
             self.stopping = True
             return
         try:
-            await self._publisher.publish(self.lease.lane.topic, self.outputs(indexes))
+            await self._sink.publish(self.lease.lane.topic, self.outputs(indexes))
         except Refused as refusal:
             if len(indexes) == 1:
                 self.result.dead[indexes[0]] = f"the topic refused it: {refusal}"

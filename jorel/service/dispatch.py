@@ -2,16 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from jorel.core.pipeline import Route
+from jorel.core.edges import Sink
 from jorel.core.times import MILLISECOND, SECOND
 from jorel.outage import Outage
-from jorel.pubsub.publisher import Publisher
 from jorel.service.alarm import Alarm
 from jorel.service.delivery import Delivery
+from jorel.service.running import RunningPipeline
 from jorel.service.storage import Storage
 from jorel.store.claim import LEASE, Limits, claim
 from jorel.store.effects import Applied
@@ -43,12 +43,12 @@ class Dispatcher:
     def __init__(
         self,
         storage: Storage,
-        publisher: Publisher,
-        route_of: Callable[[Lane], Route | None],
+        sink: Sink,
+        pipelines: Mapping[str, RunningPipeline],
         on_settled: Callable[[Delivery, Applied], None],
     ) -> None:
-        self._storage, self._publisher, self._on_settled = storage, publisher, on_settled
-        self._route_of = route_of
+        self._storage, self._sink, self._on_settled = storage, sink, on_settled
+        self._pipelines = pipelines
         self._lanes: dict[Lane, _LaneState] = {}
         self._claiming = asyncio.Semaphore(_CLAIMS_AT_ONCE)
         self._publishing: dict[Delivery, asyncio.Task[None]] = {}
@@ -110,7 +110,9 @@ class Dispatcher:
     async def _claim(self, state: _LaneState, since: int) -> None:
         roomy = self._bytes < _MAX_BYTES
         limits = Limits(state.rows, _BATCH_BYTES if roomy else _SQUEEZED_BYTES, allow_oversize=roomy)
-        if route := self._route_of(state.lane):
+        if not (running := self._pipelines.get(state.lane.pipeline)):
+            return  # its messages wait for a replica that runs it, and knows its limits
+        if route := running.pipeline.routes_by_name.get(state.lane.route):
             limits.rate, limits.expires_after = route.rate, route.expires_after
         asked_at = time.monotonic()
         claimed = await self._storage.run(claim, state.lane, since, limits)
@@ -123,7 +125,7 @@ class Dispatcher:
         if lease:
             # A claim looks at `rows` rows however few of them fit, so the count follows their size.
             state.rows = min(_BATCH_ROWS, 2 + 2 * _BATCH_BYTES * len(lease.places) // (lease.size + 1))
-            delivery = Delivery(self._publisher, lease, asked_at)
+            delivery = Delivery(self._sink, lease, asked_at)
             self._deliveries.add(delivery)
             state.leases += 1
             self._bytes += lease.size

@@ -3,18 +3,19 @@
 import asyncio
 import itertools
 import time
+from collections.abc import Mapping
 
 import structlog
 
-from jorel.core.pipeline import Pipeline
 from jorel.service.dispatch import Dispatcher
-from jorel.service.ingest import Ingest
+from jorel.service.running import RunningPipeline
 from jorel.service.storage import Storage
-from jorel.service.timers import Timers
 from jorel.store import fire, health, lanes, ledger, settle, upkeep
 from jorel.store.database import Transaction
 
 log = structlog.get_logger()
+
+Pipelines = Mapping[str, RunningPipeline]
 
 _POLL_EVERY = 0.5
 _BEAT_EVERY = 1.0
@@ -25,13 +26,15 @@ _MINUTES_KEPT = 65
 _GRACE = 2.0  # after an outage, for the holders of leases that ran out during it to settle or renew them
 
 
-async def poll(storage: Storage, pipeline: Pipeline, dispatcher: Dispatcher, timers: Timers) -> None:
+async def poll(storage: Storage, pipelines: Pipelines, dispatcher: Dispatcher) -> None:
     """A replica wakes on time for what it stored itself. This finds the rest."""
 
     async def once(tx: Transaction) -> None:
         for lane, due, retry_at in await lanes.ready_times(tx):
             dispatcher.expect(lane, due, retry_at)
-        timers.alarm.set(await fire.next_wake(tx, pipeline.name))
+        for name, wake in await fire.next_wakes(tx):
+            if running := pipelines.get(name):
+                running.timers.alarm.set(wake)
 
     while True:
         started = time.monotonic()
@@ -40,10 +43,10 @@ async def poll(storage: Storage, pipeline: Pipeline, dispatcher: Dispatcher, tim
         await asyncio.sleep(min(max(_POLL_EVERY, 5 * (time.monotonic() - started)), 4 * _POLL_EVERY))
 
 
-async def beat(storage: Storage, pipeline: Pipeline, ingest: Ingest) -> None:
+async def beat(storage: Storage, pipelines: Pipelines) -> None:
     async def once(tx: Transaction) -> int:
         released = await settle.release_expired(tx) if storage.steady_for > _GRACE else 0
-        await health.beat(tx, pipeline.name, ingest.keeping_up)
+        await health.beat(tx, {name: running.keeping_up for name, running in pipelines.items()})
         return released
 
     while True:
@@ -60,10 +63,10 @@ async def evict(storage: Storage) -> None:
             log.warning("ended the database sessions of a stalled replica", count=evicted)
 
 
-async def prune(storage: Storage, pipeline: Pipeline) -> None:
+async def prune(storage: Storage, pipelines: Pipelines) -> None:
     while True:
-        more = await storage.run(upkeep.prune, pipeline)
-        await asyncio.sleep(0 if more else _PRUNE_EVERY)
+        more = [await storage.run(upkeep.prune, running.pipeline) for running in list(pipelines.values())]
+        await asyncio.sleep(0 if any(more) else _PRUNE_EVERY)
 
 
 async def add_up(storage: Storage) -> None:

@@ -11,33 +11,29 @@ import asyncio
 import gc
 import signal
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AbstractAsyncContextManager, aclosing, nullcontext, suppress
 
 import structlog
 
 from jorel.config import Config
 from jorel.core.message import Message
-from jorel.core.pipeline import Route
 from jorel.errors import JorelError
 from jorel.outage import Outage
-from jorel.pubsub.publisher import Publisher
-from jorel.pubsub.subscriber import Subscriber
-from jorel.pubsub.wire import open_channel
 from jorel.service import housekeeping
 from jorel.service.delivery import Delivery
 from jorel.service.dispatch import Dispatcher
-from jorel.service.ingest import Ingest
-from jorel.service.schedules import run_schedules
+from jorel.service.edges import Edges
+from jorel.service.running import RunningPipeline
 from jorel.service.storage import Storage
-from jorel.service.timers import Timers
-from jorel.store import health, startup, versions
+from jorel.service.supervisor import Supervisor, first_cause
+from jorel.store import startup
 from jorel.store.database import Database, LoginRefused, Unavailable
 from jorel.store.effects import Applied
-from jorel.store.lanes import Lane
 
 log = structlog.get_logger()
 
 OnSent = Callable[[str, list[Message]], None]
+Beside = Callable[["Replica"], AbstractAsyncContextManager[object]]
 
 _PUBLISH_PATIENCE = 6.5
 _STOP_WITHIN = 8.0
@@ -50,11 +46,13 @@ def stop_on_signals() -> asyncio.Event:
     return stop
 
 
-async def run_replica(config: Config, postgres_url: str, stop: asyncio.Event, on_sent: OnSent | None = None) -> None:
+async def run_replica(
+    config: Config, postgres_url: str, stop: asyncio.Event, on_sent: OnSent | None = None, beside: Beside | None = None
+) -> None:
+    """`beside` runs from before the database is first reached until the replica has stopped."""
     database = Database(postgres_url)
-    async with AsyncExitStack() as stack:
-        pulling, publishing = [await stack.enter_async_context(open_channel()) for _ in range(2)]
-        replica = Replica(config, database, Subscriber(pulling, config.subscription), Publisher(publishing), on_sent)
+    replica = Replica(config, database, on_sent)
+    async with aclosing(replica.edges), beside(replica) if beside else nullcontext():
         running, stopped = asyncio.create_task(replica.run()), asyncio.create_task(stop.wait())
         try:
             await asyncio.wait([running, stopped], return_when=asyncio.FIRST_COMPLETED)
@@ -69,62 +67,66 @@ async def run_replica(config: Config, postgres_url: str, stop: asyncio.Event, on
 
 
 class Replica:
-    def __init__(
-        self, config: Config, database: Database, subscriber: Subscriber, publisher: Publisher, on_sent: OnSent | None
-    ) -> None:
-        self._pipeline, self._subscriber, self._on_sent = config.pipeline, subscriber, on_sent
-        self._storage = Storage(database)
-        self._dispatcher = Dispatcher(self._storage, publisher, self._route_of, self._settled)
-        self._ingest = Ingest(self._storage, self._pipeline, subscriber, self._applied)
-        self._timers = Timers(self._storage, self._pipeline, self._applied)
-        self._ingesting: asyncio.Task[None] | None = None
+    def __init__(self, config: Config, database: Database, on_sent: OnSent | None) -> None:
+        self.config, self.storage = config, Storage(database)
+        self.pipelines: dict[str, RunningPipeline] = {}
+        self.observers: list[Callable[[Applied], None]] = []
+        self.edges = Edges(config, self.pipelines)
+        self.supervisor = Supervisor(self.storage, config, self.pipelines, self.edges, self._applied)
+        self._dispatcher = Dispatcher(self.storage, self.edges, self.pipelines, self._settled)
+        self._on_sent = on_sent
+        self._started = self._stopping = False
+
+    def not_ready(self) -> list[str]:
+        if self._stopping or not self._started:
+            return ["stopping" if self._stopping else "starting"]
+        reasons = [] if self.storage.steady_for else ["Postgres does not answer"]
+        sources = [running.source for running in self.pipelines.values() if running.source]
+        # One pipeline's broken source must not take the replica out of service for the others.
+        if sources and not any(source.is_open for source in sources):
+            reasons.append("no source is open")
+        return reasons
 
     async def run(self) -> None:
-        storage, pipeline = self._storage, self._pipeline
-        await self._prepare()
-        # Batches hold no cycles, and collecting every 700 objects would take a tenth of the time.
-        gc.freeze()
-        gc.set_threshold(50_000)
-        log.info("started", subscription=self._subscriber.subscription, routes=len(pipeline.routes))
+        storage, pipelines = self.storage, self.pipelines
+        await self._upgrade()
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._dispatcher.run())
-                self._ingesting = tasks.create_task(self._ingest.run())
-                tasks.create_task(housekeeping.poll(storage, pipeline, self._dispatcher, self._timers))
-                tasks.create_task(self._timers.run())
-                tasks.create_task(run_schedules(storage, pipeline, self._applied))
-                tasks.create_task(housekeeping.beat(storage, pipeline, self._ingest))
+                tasks.create_task(self.supervisor.run())
+                await self.supervisor.started.wait()
+                tasks.create_task(housekeeping.poll(storage, pipelines, self._dispatcher))
+                tasks.create_task(housekeeping.beat(storage, pipelines))
+                tasks.create_task(housekeeping.prune(storage, pipelines))
                 tasks.create_task(housekeeping.add_up(storage))
                 tasks.create_task(housekeeping.evict(storage))
-                tasks.create_task(housekeeping.prune(storage, pipeline))
+                # Batches hold no cycles, and collecting every 700 objects would take a tenth of the time.
+                gc.freeze()
+                gc.set_threshold(50_000)
+                self._started = True
+                log.info("started", pipelines=list(pipelines))
         except* JorelError as group:
-            error: BaseException = group
-            while isinstance(error, BaseExceptionGroup):
-                error = error.exceptions[0]
-            raise error from None
+            raise first_cause(group) from None
 
     async def stop(self) -> None:
-        if not self._ingesting:
+        self._stopping = True
+        if not self.pipelines and not self._started:
             return
         log.info("stopping")
-        self._subscriber.close()
         try:
             async with asyncio.timeout(_STOP_WITHIN):
-                await self._dispatcher.finish(_PUBLISH_PATIENCE)
-                await asyncio.wait([self._ingesting])
+                await asyncio.gather(self.supervisor.finish(), self._dispatcher.finish(_PUBLISH_PATIENCE))
         except TimeoutError:
             log.warning("stopped with work in hand; it returns by itself to the subscription or the outbox")
         else:
             log.info("stopped")
 
-    async def _prepare(self) -> None:
-        outage, database = Outage("Postgres"), self._storage.database
+    async def _upgrade(self) -> None:
+        outage = Outage("Postgres")
         while True:
             try:
-                if await startup.upgrade(database):
+                if await startup.upgrade(self.storage.database):
                     log.info("the tables are up to date")
-                await database.run(health.register, self._pipeline)
-                await database.run(versions.register, self._pipeline)
             except LoginRefused:
                 raise
             except Unavailable as error:
@@ -132,15 +134,15 @@ class Replica:
             else:
                 return outage.ended()
 
-    def _route_of(self, lane: Lane) -> Route | None:
-        return self._pipeline.routes_by_name.get(lane.route)
-
     def _applied(self, applied: Applied) -> None:
         for lane, due in applied.work.items():
             self._dispatcher.expect(lane, due)
-        self._timers.alarm.set(applied.wake)
+        if running := self.pipelines.get(applied.pipeline):
+            running.timers.alarm.set(applied.wake)
         if dead := applied.plan.dead:
             log.warning("dead letters; see `jorel dead-letters list`", count=len(dead), route=dead[0].route)
+        for observer in self.observers:
+            observer(applied)
 
     def _settled(self, delivery: Delivery, applied: Applied) -> None:
         self._applied(applied)

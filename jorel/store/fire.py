@@ -15,7 +15,7 @@ from jorel.core.windows.model import PAGE_BYTES, PAGE_MEMBERS, KeyState
 from jorel.store import health, keys, members, versions
 from jorel.store.arrays import byteas
 from jorel.store.codec import decode_arrival, encode
-from jorel.store.database import Transaction
+from jorel.store.database import Row, Transaction
 from jorel.store.effects import Applied, record
 from jorel.store.lanes import Lane, LaneKind
 from jorel.store.ledger import Ledger
@@ -43,16 +43,16 @@ class Turn:
     handovers: bool  # whether any wait
 
 
-async def next_wake(tx: Transaction, pipeline: str) -> int | None:
-    wake: int | None = await tx.value(
+async def next_wakes(tx: Transaction) -> list[Row]:
+    """Each pipeline's name, and when its timer next has work."""
+    return await tx.rows(
         """
-        SELECT CASE WHEN EXISTS (SELECT FROM handovers WHERE id > 0 AND pipeline = %(pipeline)s) THEN %(now)s
-            ELSE (SELECT wake FROM keys WHERE pipeline = %(pipeline)s AND wake IS NOT NULL ORDER BY wake LIMIT 1) END
+        SELECT name, CASE WHEN name IN (SELECT DISTINCT pipeline FROM handovers WHERE id > 0) THEN %s
+            ELSE (SELECT wake FROM keys WHERE pipeline = name AND wake IS NOT NULL ORDER BY wake LIMIT 1) END
+        FROM pipelines
         """,
-        pipeline=pipeline,
-        now=tx.now,
+        tx.now,
     )
-    return wake
 
 
 async def fire_due(tx: Transaction, pipeline: Pipeline, limit: int, since: int = 0, *, patient: bool = False) -> Turn:

@@ -1,11 +1,13 @@
 """The row in which a pipeline's replicas share how far ingest has got."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import astuple, replace
 
 from jorel.core.health import Health
 from jorel.core.pipeline import Pipeline
 from jorel.core.times import SECOND
-from jorel.store.arrays import texts
+from jorel.store.arrays import bigints, texts
 from jorel.store.database import Transaction
 
 _COLUMNS = "clock, beat_at, caught_up_at, behind_at, held_since"
@@ -42,18 +44,28 @@ async def holds(tx: Transaction, pipeline: str) -> bool:
     return Health(*health).holds(tx.now, limit)
 
 
-async def beat(tx: Transaction, pipeline: str, keeping_up: bool) -> None:
-    for *health, _ in await tx.rows(f"{_READ} FOR UPDATE SKIP LOCKED", pipeline):
-        await _write(tx, pipeline, Health(*health).after_beat(tx.now, keeping_up))
+async def beat(tx: Transaction, keeping_up: Mapping[str, bool]) -> None:
+    """Reports on each pipeline that this replica runs."""
+    rows = await tx.rows(
+        f"SELECT name, {_COLUMNS} FROM pipelines WHERE name = ANY (%s) FOR NO KEY UPDATE SKIP LOCKED",
+        texts(list(keeping_up)),
+    )
+    await _write(tx, {name: Health(*health).after_beat(tx.now, keeping_up[name]) for name, *health in rows})
 
 
 async def mark_behind(tx: Transaction, pipeline: str, seen: Health) -> None:
     if tx.now - seen.behind_at > SECOND // 2:  # sooner would only make batches queue for the row
-        health = Health(*(await tx.row(f"{_READ} FOR UPDATE", pipeline))[:-1])
-        await _write(tx, pipeline, replace(health, behind_at=tx.now).after_beat(tx.now, keeping_up=False))
+        health = Health(*(await tx.row(f"{_READ} FOR NO KEY UPDATE", pipeline))[:-1])
+        await _write(tx, {pipeline: replace(health, behind_at=tx.now).after_beat(tx.now, keeping_up=False)})
 
 
-async def _write(tx: Transaction, pipeline: str, health: Health) -> None:
-    await tx.execute(
-        f"UPDATE pipelines SET ({_COLUMNS}) = (%s, %s, %s, %s, %s) WHERE name = %s", *astuple(health), pipeline
-    )
+async def _write(tx: Transaction, healths: Mapping[str, Health]) -> None:
+    if healths:
+        await tx.execute(
+            f"""
+            UPDATE pipelines SET ({_COLUMNS}) = (a, b, c, d, e)
+            FROM unnest(%s, %s, %s, %s, %s, %s) AS new (pipeline, a, b, c, d, e) WHERE name = new.pipeline
+            """,
+            texts(list(healths)),
+            *map(bigints, zip(*map(astuple, healths.values()), strict=True)),
+        )

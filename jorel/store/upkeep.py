@@ -17,20 +17,20 @@ async def prune(tx: Transaction, pipeline: Pipeline) -> bool:
         ("keys", "idle_since", cutoff, _PRUNE_ROWS),
         ("events", "at", tx.now - pipeline.trace_window, _PRUNE_EVENTS),
     ]
-    more = False
-    for table, age, before, limit in ages:
-        more |= limit == await tx.execute(
-            f"""
+    deletes = [
+        f"""
+        {table}_gone AS (
             DELETE FROM {table} WHERE ctid = ANY (ARRAY(
-                SELECT ctid FROM {table} WHERE pipeline = %s AND {age} < %s
-                ORDER BY {age} LIMIT %s FOR UPDATE SKIP LOCKED
+                SELECT ctid FROM {table} WHERE pipeline = %(pipeline)s AND {age} < {before}
+                ORDER BY {age} LIMIT {limit} FOR UPDATE SKIP LOCKED
             ))
-            """,
-            pipeline.name,
-            before,
-            limit,
+            RETURNING 1
         )
-    return more
+        """
+        for table, age, before, limit in ages
+    ]
+    full = " OR ".join(f"(SELECT count(*) FROM {table}_gone) = {limit}" for table, _, _, limit in ages)
+    return bool(await tx.value(f"WITH {','.join(deletes)} SELECT {full}", pipeline=pipeline.name))
 
 
 async def evict_stalled(tx: Transaction) -> int:

@@ -158,7 +158,7 @@ async def test_keyed_messages_wait_for_a_backlog_up_to_the_limit(store, mode, or
         store.now = START + (3600 + second) * SECOND  # an hour with no replica does not use up the limit
         if second < 20:
             await store.receive([published(f"old-{second}", 0, 10**7, key=None)])
-        await store.run(health.beat, store.pipeline.name, True)
+        await store.run(health.beat, {store.pipeline.name: True})
         await store.try_everything()
     waited = {output.content: output.at // 100 - 3600 for output in store.outputs}
     assert waited["keyless"] == 0 and waited["keyed"] in released
@@ -168,7 +168,7 @@ async def test_a_long_stop_does_not_use_up_a_cancels_memory(store):
     await store.start(pipeline(route("no"), dedup_window="1m"))
     await store.receive([control("cancel", 1)])
     store.now += 3600 * SECOND
-    await store.run(health.beat, store.pipeline.name, True)
+    await store.run(health.beat, {store.pipeline.name: True})
     await store.prune()
     await store.receive([published("a", 0)])
     assert await store.rows("SELECT FROM outbox") == []

@@ -78,12 +78,12 @@ class SteppedStore:
         await self.run(upkeep.prune, self.pipeline)
 
     async def _next(self, tx):
-        return await fire.next_wake(tx, self.pipeline.name), await lanes.ready_times(tx)
+        return dict(await fire.next_wakes(tx))[self.pipeline.name], await lanes.ready_times(tx)
 
     async def _move(self, instant):
         if instant > self.now:
             self.now = instant
-            await self.run(health.beat, self.pipeline.name, True)
+            await self.run(health.beat, {self.pipeline.name: True})
 
     async def _publish(self, lane):
         if lease := (await self.run(claim, lane, 0, Limits(1000, 3_000_000))).lease:
