@@ -38,6 +38,7 @@ class StepBuilder:
         self.windows: dict[bytes, Window] = {}
         self.topics: dict[str, None] = {}
         self.may_block = False
+        self._expands = False  # whether a step built so far does, which covers all those after a window
 
     def route_steps(self, spec: DefaultRoute) -> list[Step]:
         last: list[Step] = [self._labelled(self._send(spec.topic_name), "topic-name")] if spec.topic_name else []
@@ -58,6 +59,7 @@ class StepBuilder:
         return steps
 
     def _step(self, spec: StepSpec, within: str, rest: Rest) -> Step:
+        self._expands |= bool(spec.split or spec.for_each or spec.decode == "gzip")
         if spec.send:
             fed = spec.send.pipeline
             return Send([Destination(self.route, PIPELINE + fed)]) if fed else self._send(spec.send.topic or [])
@@ -116,6 +118,7 @@ class StepBuilder:
         number = len(self.windows)
         name, version = f"{self.route}#{number}", self.version + number.to_bytes(2)
         window = Window(self.pipeline, name, version, digest(name, repr(shape))[:8], kind, reducer, then, **options)  # type: ignore[arg-type]
+        window.expands = self._expands
         self.windows[version] = window
         return window
 

@@ -1,6 +1,7 @@
 """General windows on real Postgres, with a virtual clock."""
 
 import asyncio
+import gzip
 
 import pytest
 from hypothesis import Phase, given, settings
@@ -70,5 +71,19 @@ async def test_a_sum_past_a_page_is_exact_and_its_members_do_not_pile_up(databas
         await store.play([(n, messages[n::3]) for n in range(3)])
         assert (await store.rows("SELECT count(*) FROM members"))[0][0] < 3_000
         assert [output.data for output in await store.play([(9, [control("flush", 9)])])] == [b"270.00"]
+    finally:
+        await store.database.aclose()
+
+
+@pytest.mark.parametrize("keys", [1, 20])
+async def test_what_unzips_to_much_after_a_window_is_fired_over_several_turns(database_url, keys):
+    store, body = SteppedStore(database_url), gzip.compress(bytes(9_000_000))
+    try:
+        steps = "- window: {type: count, size: 1, reducer: last}\n- decode: gzip\n- delete: text"
+        await store.start(chain(steps))
+        await store.receive([event(body, key=n % keys, name=n, n=n) for n in range(20)])
+        await store.try_everything()
+        assert 0 < len(store.outputs) <= 6
+        assert sorted(int(output.attributes["n"]) for output in await store.play([])) == list(range(20))
     finally:
         await store.database.aclose()

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from jorel.core.message import Message
 from jorel.core.plan import DeadLetter, Outcome, Plan, Stage
-from jorel.core.steps.base import StepFailed, isolated, run_steps
+from jorel.core.steps.base import MAX_GROWTH, StepFailed, isolated, run_steps
 from jorel.core.windows.model import Member, Pane, Trigger
 from jorel.core.windows.window import Window
 
@@ -30,10 +30,18 @@ class Firings:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
+        self.full = False  # the turn has made as much as memory should hold, and the next one must go on
+        self._growth = 0
         self._pending: dict[Window, list[Firing]] = defaultdict(list)
 
     def add(self, step: Window, firing: Firing) -> None:
-        self._pending[step].append(firing)
+        if not step.expands:
+            return self._pending[step].append(firing)
+        self.plan.growth = 0
+        self._release(step, [firing])
+        self._growth += self.plan.growth
+        self.full = self._growth > MAX_GROWTH
+        return None
 
     def release(self) -> None:
         while self._pending:

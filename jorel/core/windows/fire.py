@@ -72,7 +72,7 @@ class _Cut:
                     self._plan.outcomes[Outcome.CANCELLED, self.queue.route].append(member.message)
             elif member.pane:
                 self._open = Accumulator(self.windows[member.pane.version], member.pane, self._firings, member)
-            elif self._fire_before(member):
+            elif not self._firings.full and self._fire_before(member):
                 self._add(member)
             else:
                 unread = members[index:]
@@ -135,10 +135,10 @@ class _Cut:
         queue, window = self.queue, self._open
         queue.head = None
         queue.wake = next_alarm(window.pane)[0] if window else None
-        if not whole and not unread:
+        if self._firings.full if unread else not whole:
             look_again(queue, self._plan.now)
         if not window:
-            return []
+            return unread
         if whole and not unread:
             queue.head = window.pane
         queue.oldest = window.pane.first

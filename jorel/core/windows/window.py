@@ -31,6 +31,7 @@ class Window(Step):
     every: int | None = None
     periodically: int | None = None
     keeps: bool = False
+    expands: bool = False  # a later step can make far more of an output than it takes in
 
     def __post_init__(self) -> None:
         plain = not (self.every or self.periodically)
