@@ -11,11 +11,11 @@ from tests.support.waiting import until
 
 
 class Replica:
-    def __init__(self, log, variables):
+    def __init__(self, log, variables, module=("jorel",)):
         self._log = log
         with log.open("wb") as output:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "jorel", "run"],
+                [sys.executable, "-m", *module, "run"],
                 cwd=log.parent,
                 env=os.environ | variables,
                 stdin=subprocess.DEVNULL,

@@ -1,0 +1,145 @@
+"""Three replicas under a steady load, with faults at a steady pace. Then calm, and the reckoning."""
+
+import asyncio
+import contextlib
+import random
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psycopg
+
+from jorel.dev.cluster import Cluster
+from tests.chaos import workload
+from tests.chaos.broker import ChaosBroker
+from tests.chaos.checker import check
+from tests.support.postgres_proxy import PostgresProxy
+from tests.support.replica import Replica
+
+_TICK = 0.02
+_FAULTS_AT_ONCE = 3
+_LEFT_OVER = """
+    SELECT (SELECT count(*) FROM outbox), (SELECT count(*) FROM keys WHERE idle_since IS NULL),
+        (SELECT count(*) FROM members), (SELECT count(*) FROM tally_changes),
+        (SELECT coalesce(sum(abs(count)), 0) FROM tallies WHERE name IN ('waiting', 'due', 'windows', 'members'))
+"""
+
+
+@dataclass
+class Seat:
+    proxy: PostgresProxy
+    replica: Replica | None = None
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Campaign:
+    def __init__(self, folder, seed, mutant=None, say=lambda _: None):
+        self.folder, self.chance, self.mutant, self.say = folder, random.Random(seed), mutant, say
+        self.workload = workload.Workload(random.Random(seed))
+        self.broker = ChaosBroker(self.workload.inputs, random.Random(seed))
+        self.generation = 0
+        self.postgres_lock = asyncio.Lock()
+        self.injected = Counter()
+        self._disruptions, self._replicas, self._trouble = [], [], []
+
+    async def run(self, messages, faults, gap):
+        """Injects `faults` in order, `gap` seconds apart, and returns the checker's verdict."""
+        async with contextlib.AsyncExitStack() as stack:
+            self.cluster = stack.enter_context(Cluster(self.folder / "postgres"))
+            await stack.enter_async_context(self.broker)
+            self.seats = [Seat(await stack.enter_async_context(PostgresProxy(self.cluster.url))) for _ in range(3)]
+            stack.callback(lambda: [replica.kill() for replica in self._replicas])
+            await asyncio.gather(*map(self.launch, self.seats))
+            await self._under_load(messages, faults, gap)
+            await self._settle(60 + messages / 2000)
+            dead = await asyncio.to_thread(self._query, "SELECT reason FROM dead_letters")
+        self.say("checking")
+        verdict = check(self.workload.inputs, self.broker.outputs(), self._disruptions)
+        for promise, example in [*self._trouble, *(("dead letter", reason) for (reason,) in dead)]:
+            verdict.fail(promise, example)
+        for replica in self._replicas:
+            if "Traceback" in replica.output:
+                verdict.fail("a replica logged a traceback", replica.output[-2000:])
+        return verdict
+
+    async def launch(self, seat, **variables):
+        config = self.folder / f"config-{self.generation}.yaml"
+        if not config.exists():
+            config.write_text(workload.config(self.generation))
+        variables |= {
+            "JOR_EL_POSTGRES_URL": seat.proxy.url,
+            "JOR_EL_CONFIG": str(config),
+            "PUBSUB_EMULATOR_HOST": self.broker.address,
+        }
+        if self.mutant:
+            variables["PYTHONPATH"] = str(Path(__file__).parents[2])
+        command = ["tests.chaos.mutants", self.mutant] if self.mutant else ["jorel"]
+        seat.replica = Replica(self.folder / f"replica-{len(self._replicas)}.log", variables, command)
+        self._replicas.append(seat.replica)
+        await seat.replica.logged("started")
+
+    async def stop(self, seat):
+        started = time.time()
+        await seat.replica.stop()
+        if seat.replica.logs("with work in hand"):
+            self._disruptions.append((started, time.time()))
+
+    @contextlib.asynccontextmanager
+    async def some_seat(self):
+        seat = self.chance.choice([seat for seat in self.seats if not seat.lock.locked()] or self.seats)
+        async with seat.lock:
+            yield seat
+
+    @contextlib.asynccontextmanager
+    async def disrupting(self):
+        started = time.time()
+        yield
+        self._disruptions.append((started, time.time()))
+
+    async def pause(self, longest):
+        await asyncio.sleep(self.chance.uniform(0.2, longest))
+
+    async def _under_load(self, messages, faults, gap):
+        """Each fault releases its share of the messages, so that the load lasts for as long as the faults do."""
+        room, inputs = asyncio.Semaphore(_FAULTS_AT_ONCE), self.workload.inputs
+        share = max(1, round(messages / len(faults) / (gap / _TICK)))
+
+        async def inject(fault):
+            await fault(self)
+            self.injected[fault.__name__] += 1
+            room.release()
+
+        async with asyncio.TaskGroup() as tasks:
+            for index, fault in enumerate(faults, 1):
+                await room.acquire()
+                tasks.create_task(inject(fault))
+                while (left := messages * index // len(faults) - len(inputs)) > 0:
+                    self.broker.feed(self.workload.next_request(min(left, share, 1000)))
+                    await asyncio.sleep(_TICK)
+                if not index % 10:
+                    self.say(f"{index} faults, {len(inputs):,} messages, {self.broker.ingress.unacked:,} unacked")
+
+    async def _settle(self, patience):
+        give_up = time.monotonic() + patience
+        self.broker.end_streams()
+        self.broker.pass_ack_deadlines("ingress-subs")
+        while True:
+            unacked = self.broker.ingress.unacked + self.broker.held_back
+            [left] = await asyncio.to_thread(self._query, _LEFT_OVER)
+            if not unacked and not any(left):
+                return None
+            if time.monotonic() > give_up:
+                return self._trouble.append(("stalled", f"{unacked} unacked; outbox, keys, members, tallies: {left}"))
+            await asyncio.sleep(0.5)
+
+    def _query(self, statement):
+        with psycopg.connect(self.cluster.url, options="-c search_path=jorel") as connection:
+            return connection.execute(statement).fetchall()
+
+
+def schedule(faults, count, seed):
+    """Every kind comes once before any comes again."""
+    chance = random.Random(seed)
+    rounds = (chance.sample(faults, len(faults)) for _ in range(count // len(faults) + 1))
+    return [fault for each in rounds for fault in each][:count]

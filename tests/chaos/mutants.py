@@ -1,0 +1,27 @@
+"""Jor-El with a fault planted in it, to show that the checker can fail: python -m tests.chaos.mutants NAME run"""
+
+import sys
+
+from jorel.cli import main
+from jorel.service.ingest import Ingest
+from jorel.store import claim
+
+
+def ack_before_commit():
+    async def work(self, source):
+        while batch := await source.take():
+            source.ack(batch)
+            await self.store(source.name, batch.messages)
+
+    Ingest._work = work
+
+
+def ignore_lease_terms():
+    """A claim takes rows as if no other term held them."""
+    free_stretches = claim._free_stretches
+    claim._free_stretches = lambda tx, lane, since, _, limit: free_stretches(tx, lane, since, [], limit)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv.pop(1)]()
+    main()
