@@ -1,35 +1,31 @@
 """Listing, showing, replaying and purging dead letters."""
 
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Callable
 from datetime import datetime
+from typing import Annotated, Any, Self
 
 from msgspec.structs import replace
-from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Select, func, select
+from pydantic import BaseModel, Field, model_validator
 
-from jorel.admin.sql import fetch
-from jorel.admin.views import MessageView, view
-from jorel.core.limits import attribute_flaw
+from jorel.admin import tallies
+from jorel.admin.inputs import MAX_ID, Name, NotFound, RouteScope, Text
+from jorel.admin.views import MessageView, View, view
+from jorel.core.limits import MAX_ATTRIBUTES, attribute_flaw
 from jorel.core.message import OUTPUT_ID
 from jorel.core.pipeline import Pipeline
 from jorel.core.plan import DeadLetter, Stage
 from jorel.core.times import to_datetime
-from jorel.errors import JorelError
-from jorel.store.codec import clean, decode_message
+from jorel.store.arrays import bigints
+from jorel.store.codec import decode_message
 from jorel.store.database import Database, Row, Transaction
 from jorel.store.dead_letters import remove
+from jorel.store.ledger import Gauge
 from jorel.store.replay import replay as replay_letters
-from jorel.store.tables import dead_letters
 
 _BATCH_ROWS = 2_000
 _BATCH_BYTES = 8_000_000
-_c = dead_letters.c
-_LETTER = (_c.message, _c.reason, _c.route, _c.stage, _c.place, _c.cancelled)
 
-
-class NotFound(JorelError):
-    pass
+Id = Annotated[int, Field(ge=0, le=MAX_ID)]
 
 
 class DeadLetterView(MessageView):
@@ -43,38 +39,56 @@ class DeadLetterView(MessageView):
     cancelled: bool
 
 
-@dataclass(frozen=True)
-class Filter:
-    ids: Sequence[int] = ()
-    route: str | None = None
-    reason: str | None = None  # any part of it
-
-    def conditions(self) -> list[ColumnElement[bool]]:
-        conditions: list[ColumnElement[bool]] = []
-        if self.ids:
-            conditions.append(_c.id.in_([each for each in self.ids if 0 < each < 2**63]))
-        if self.route is not None:
-            conditions.append(_c.route == clean(self.route))
-        if self.reason is not None:
-            conditions.append(func.strpos(_c.reason, clean(self.reason)) > 0)
-        return conditions
+class DeadLetterPage(View):
+    items: list[DeadLetterView]
+    """Oldest first, without bodies."""
+    next: str | None
+    """The cursor for the next page, or None at the end."""
 
 
-@dataclass(frozen=True)
-class Mend:
+class Filter(RouteScope):
+    reason: Name | None = None
+    """Any part of it."""
+
+
+class PageQuery(Filter):
+    limit: Annotated[int, Field(ge=1, le=1000)] = 100
+    cursor: Id = 0
+    """The `next` of the page before."""
+
+
+class Selection(Filter):
+    """Those that meet every condition given."""
+
+    ids: Annotated[list[Id], Field(max_length=10_000)] = []
+    all: Annotated[bool, Field(strict=True)] = False
+    """Needed where there is no condition, so that an empty request takes nothing."""
+
+    @model_validator(mode="after")
+    def _is_meant(self) -> Self:
+        if not (self.ids or self.all or self.pipeline or self.reason or self.route is not None):
+            raise ValueError("say which dead letters: give ids, a route, a reason, a pipeline, or all")
+        return self
+
+
+class Mend(BaseModel):
     """Changes to a dead letter's attributes, made before it is replayed."""
 
-    set: Mapping[str, str] = field(default_factory=dict)
-    unset: Sequence[str] = ()
+    set: Annotated[dict[Text, Text], Field(max_length=MAX_ATTRIBUTES)] = {}
+    unset: Annotated[list[Text], Field(max_length=MAX_ATTRIBUTES)] = []
 
-    def __post_init__(self) -> None:
+    @model_validator(mode="after")
+    def _is_legal(self) -> Self:
         for name, value in self.set.items():
             if flaw := attribute_flaw(name, value):
-                raise JorelError(flaw)
+                raise ValueError(flaw)
+        return self
 
     def applied_to(self, letter: DeadLetter) -> DeadLetter:
+        if not self.set and not self.unset:
+            return letter
         kept = {name: value for name, value in letter.message.attributes.items() if name not in self.unset}
-        attributes = kept | dict(self.set)
+        attributes = kept | self.set
         if attributes == letter.message.attributes:
             return letter
         if letter.stage is Stage.OUTPUT:
@@ -82,44 +96,58 @@ class Mend:
         return replace(letter, message=replace(letter.message, attributes=attributes))
 
 
-class Replayed(BaseModel):
+class Replayed(View):
     replayed: int = 0
     dead_again: int = 0
+    """These have new ids."""
     cancelled: int = 0
     """Left as they are, because their key was cancelled."""
 
 
-async def page(database: Database, which: Filter, limit: int, after: int = 0) -> list[DeadLetterView]:
-    """Oldest first, without bodies."""
-    views: list[DeadLetterView] = []
-    while len(views) < limit and (rows := await database.run(_batch, which.conditions(), after, limit - len(views))):
-        views += [_view(row, with_body=False) for row in rows]
-        after = views[-1].id
-    return views
+async def page(database: Database, query: PageQuery) -> DeadLetterPage:
+    async def work(tx: Transaction) -> DeadLetterPage:
+        await tallies.pipelines_in(tx, query.pipeline)
+        rows = await _batch(tx, query, query.cursor, limit=query.limit)
+        more = rows and await _following(tx, "id", query, rows[-1][0], limit=1)
+        items = await tx.meanwhile(lambda: [_view(row, with_body=False) for row in rows])
+        return DeadLetterPage(items=items, next=str(rows[-1][0]) if more else None)
+
+    return await database.run(work)
 
 
 async def show(database: Database, letter_id: int) -> DeadLetterView:
-    if not (rows := await database.run(_batch, Filter([letter_id]).conditions(), 0, 1)):
+    if not 0 < letter_id <= MAX_ID or not (rows := await database.run(_batch, Selection(ids=[letter_id]), 0)):
         raise NotFound(f"there is no dead letter {letter_id}")
     return _view(rows[0], with_body=True)
 
 
 async def count(database: Database, which: Filter) -> int:
-    [(total,)] = await database.run(fetch, select(func.count()).where(_c.id > 0, *which.conditions()))
-    return int(total)
+    async def work(tx: Transaction) -> int:
+        pipelines = await tallies.pipelines_in(tx, which.pipeline)
+        if not which.reason and not _ids(which):
+            return await tallies.gauge(tx, Gauge.DEAD_LETTERS, pipelines, which.route)
+        where, parameters = _where(which, 0, MAX_ID)
+        return int(await tx.value(f"SELECT count(*) FROM dead_letters WHERE {where}", **parameters))
+
+    return await database.run(work)
+
+
+async def require_all(database: Database, which: Selection) -> None:
+    """An id that is not there is more likely a slip than a wish to go on without it."""
+    if (named := set(which.ids)) and (found := await count(database, which)) < len(named):
+        raise NotFound(f"found only {found:,} of the {len(named):,} dead letters named; nothing was changed")
 
 
 async def replay(
-    database: Database, which: Filter, mend: Mend, pipeline_named: Callable[[str], Pipeline]
+    database: Database, which: Selection, mend: Mend, pipeline_named: Callable[[str], Pipeline]
 ) -> AsyncIterator[Replayed]:
     """Yields the running totals after each batch."""
     total = Replayed()
     # What fails again gets a new id, and must not be picked up again.
-    [(newest,)] = await database.run(fetch, select(func.coalesce(func.max(_c.id), 0)))
-    conditions = [*which.conditions(), _c.id <= newest]
+    newest = await _start(database, which)
 
     async def replay_batch(tx: Transaction, after: int) -> tuple[list[Row], int, int]:
-        rows = await _batch(tx, conditions, after, _BATCH_ROWS)
+        rows = await _batch(tx, which, after, newest)
         letters = {row[0]: (row[2], mend.applied_to(letter)) for row in rows if not (letter := _letter(row)).cancelled}
         return rows, len(letters), await replay_letters(tx, letters, pipeline_named)
 
@@ -132,31 +160,57 @@ async def replay(
         rows, replayed, dead_again = await database.run(replay_batch, rows[-1][0])
 
 
-async def purge(database: Database, which: Filter) -> AsyncIterator[int]:
-    """Yields the running total after each batch."""
+async def purge(database: Database, which: Selection) -> int:
+    """Only what is there when it starts."""
+    total, newest = 0, await _start(database, which)
 
     async def purge_batch(tx: Transaction, after: int) -> tuple[list[int], int]:
-        ids = [row[0] for row in await fetch(tx, _following(select(_c.id), which.conditions(), after, _BATCH_ROWS))]
+        ids = [row[0] for row in await _following(tx, "id", which, after, newest)]
         return ids, await remove(tx, ids, cancelled_too=True)
 
-    total = 0
     ids, purged = await database.run(purge_batch, 0)
     while ids:
-        yield (total := total + purged)
+        total += purged
         ids, purged = await database.run(purge_batch, ids[-1])
+    return total
 
 
-def _following(query: Select[*Row], conditions: list[ColumnElement[bool]], after: int, limit: int) -> Select[*Row]:
-    return query.where(_c.id > after, *conditions).order_by(_c.id).limit(limit)
+async def _start(database: Database, which: Selection) -> int:
+    """Checks the selection, and returns the newest id that there is."""
+    await database.run(tallies.pipelines_in, which.pipeline)
+    await require_all(database, which)
+    return int(await database.run(lambda tx: tx.value("SELECT coalesce(max(id), 0) FROM dead_letters")))
 
 
-async def _batch(tx: Transaction, conditions: list[ColumnElement[bool]], after: int, limit: int) -> list[Row]:
+def _ids(which: Filter) -> list[int]:
+    return which.ids if isinstance(which, Selection) else []
+
+
+def _where(which: Filter, after: int, until: int) -> tuple[str, dict[str, Any]]:
+    given = {
+        "id > %(after)s AND id <= %(until)s": True,
+        "id = ANY (%(ids)s)": bool(_ids(which)),
+        "pipeline = %(pipeline)s": which.pipeline is not None,
+        "route = %(route)s": which.route is not None,
+        "strpos(reason, %(reason)s) > 0": which.reason is not None,
+    }
+    parameters = dict(which) | {"after": after, "until": until, "ids": bigints(_ids(which))}
+    return " AND ".join(condition for condition, holds in given.items() if holds), parameters
+
+
+async def _following(
+    tx: Transaction, columns: str, which: Filter, after: int, until: int = MAX_ID, limit: int = _BATCH_ROWS
+) -> list[Row]:
+    where, parameters = _where(which, after, until)
+    return await tx.rows(f"SELECT {columns} FROM dead_letters WHERE {where} ORDER BY id LIMIT {limit}", **parameters)
+
+
+async def _batch(tx: Transaction, which: Filter, after: int, until: int = MAX_ID, limit: int = _BATCH_ROWS) -> list[Row]:
     """The next rows, cut by bytes as well as by count."""
-    size = func.octet_length(_c.message)
-    before = (func.sum(size).over(order_by=_c.id) - size).label("before")
-    query = select(_c.id, _c.created, _c.pipeline, *_LETTER, before)
-    *columns, before_each = (rows := _following(query, conditions, after, min(limit, _BATCH_ROWS)).subquery()).c
-    return await fetch(tx, select(*columns).where(before_each < _BATCH_BYTES).order_by(rows.c.id))
+    before = "sum(octet_length(message)) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) - octet_length(message)"
+    message = f"CASE WHEN {before} < {_BATCH_BYTES} THEN message END"
+    columns = f"id, created, pipeline, {message}, reason, route, stage, place, cancelled"
+    return [row for row in await _following(tx, columns, which, after, until, limit) if row[3] is not None]
 
 
 def _letter(row: Row) -> DeadLetter:

@@ -1,15 +1,21 @@
-"""How a stored message is shown."""
+"""What all answers share, and how a stored message is shown."""
 
 from base64 import b64encode
 from datetime import datetime
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from jorel.core.message import Message
 from jorel.core.times import to_datetime
 
 
-class MessageView(BaseModel):
+class View(BaseModel):
+    """An answer, to the CLI or over HTTP."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True, defer_build=True)
+
+
+class MessageView(View):
     message_id: str
     publish_time: datetime
     attributes: dict[str, str]

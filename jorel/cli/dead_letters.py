@@ -5,36 +5,44 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jorel.cli.options import DEFAULT_CONFIG, AsJson, ConfigPath, Yes
-from jorel.cli.stored import confirm, with_database
+from jorel.cli.options import DEFAULT_CONFIG, AsJson, ConfigPath, InPipeline, OnRoute, Yes
+from jorel.cli.stored import PAGE, confirm, refusing_bad_input, with_database
 from jorel.cli.terminal import parse_attributes, print_json, print_table, printable
 from jorel.errors import JorelError
 
 if TYPE_CHECKING:
-    from jorel.admin.dead_letters import Filter, Replayed
+    from jorel.admin.dead_letters import DeadLetterView, Replayed, Selection
     from jorel.store.database import Database
 
 commands = typer.Typer(help="List, show, replay or purge messages that could not go on.", no_args_is_help=True)
 
 Ids = Annotated[list[int] | None, typer.Argument(metavar="[ID]...", help="Dead letters, by id.")]
-Route = Annotated[str | None, typer.Option(help="Only those of this route.")]
 Reason = Annotated[str | None, typer.Option(help="Only those whose reason holds this text.")]
 Everything = Annotated[bool, typer.Option("--all", help="Every dead letter.")]
 
 
 @commands.command("list")
 def list_(
-    route: Route = None,
+    route: OnRoute = None,
     reason: Reason = None,
+    pipeline: InPipeline = None,
     limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 1000,
     after: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="Start after this id.")] = 0,
     as_json: AsJson = False,
 ) -> None:
     """List dead letters, oldest first."""
-    from jorel.admin.dead_letters import Filter, page
+    from jorel.admin.dead_letters import PageQuery, page
 
-    found = with_database(lambda database: page(database, Filter((), route, reason), limit + 1, after))
-    letters = found[:limit]
+    async def work(database: Database) -> tuple[list[DeadLetterView], str | None]:
+        letters: list[DeadLetterView] = []
+        cursor: str | None = str(after)
+        while cursor and (room := min(limit - len(letters), PAGE)):
+            query = PageQuery(pipeline=pipeline, route=route, reason=reason, limit=room, cursor=int(cursor))
+            found = await page(database, query)
+            letters, cursor = letters + found.items, found.next
+        return letters, cursor
+
+    letters, more = with_database(work)
     if as_json:
         print_json([letter.model_dump(mode="json", exclude={"data", "data_base64"}) for letter in letters])
     elif letters:
@@ -51,7 +59,7 @@ def list_(
         print_table(["id", "created", "route", "stage", "reason"], rows)
     else:
         print("No dead letters.")
-    if len(found) > limit:
+    if more:
         typer.echo(f"There are more: go on with --after {letters[-1].id}.", err=True)
 
 
@@ -73,8 +81,9 @@ def show(letter_id: Annotated[int, typer.Argument(metavar="ID")], as_json: AsJso
 @commands.command()
 def replay(
     ids: Ids = None,
-    route: Route = None,
+    route: OnRoute = None,
     reason: Reason = None,
+    pipeline: InPipeline = None,
     everything: Everything = False,
     set_: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Set an attribute first.")
@@ -90,15 +99,17 @@ def replay(
     from jorel.admin import dead_letters
     from jorel.config import load_config
 
-    which, mend = _filter(ids, route, reason, everything), dead_letters.Mend(parse_attributes(set_ or ()), unset or ())
-    pipeline = cache(lambda _: load_config(config).pipeline)
+    with refusing_bad_input():
+        which = _selection(ids, pipeline, route, reason, everything)
+        mend = dead_letters.Mend(set=parse_attributes(set_ or ()), unset=unset or [])
+    pipeline_named = cache(lambda _: load_config(config).pipeline)
 
     async def work(database: Database) -> Replayed:
         total, done = await _agreed(database, which, "Replay", yes), dead_letters.Replayed()
         console = Console(stderr=True)
         with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
             task = progress.add_task("Replaying", total=total)
-            async for done in dead_letters.replay(database, which, mend, pipeline):
+            async for done in dead_letters.replay(database, which, mend, pipeline_named):
                 progress.update(task, completed=done.replayed + done.dead_again + done.cancelled)
         return done
 
@@ -110,37 +121,36 @@ def replay(
 
 @commands.command()
 def purge(
-    ids: Ids = None, route: Route = None, reason: Reason = None, everything: Everything = False, yes: Yes = False
+    ids: Ids = None, route: OnRoute = None, reason: Reason = None,
+    pipeline: InPipeline = None, everything: Everything = False, yes: Yes = False
 ) -> None:
     """Delete dead letters for good."""
     from jorel.admin import dead_letters
 
-    which = _filter(ids, route, reason, everything)
+    with refusing_bad_input():
+        which = _selection(ids, pipeline, route, reason, everything)
 
     async def work(database: Database) -> int:
         await _agreed(database, which, "Delete", yes)
-        return max([total async for total in dead_letters.purge(database, which)], default=0)
+        return await dead_letters.purge(database, which)
 
     print(f"Purged {with_database(work):,}.")
 
 
-def _filter(ids: list[int] | None, route: str | None, reason: str | None, everything: bool) -> Filter:
-    from jorel.admin.dead_letters import Filter
+def _selection(
+    ids: list[int] | None, pipeline: str | None, route: str | None, reason: str | None, everything: bool
+) -> Selection:
+    from jorel.admin.dead_letters import Selection
 
-    if not (ids or route is not None or reason or everything):
-        raise JorelError("say which dead letters: give ids, --route, --reason or --all")
-    return Filter(sorted(set(ids or ())), route, reason)
+    if not (ids or pipeline or route is not None or reason or everything):
+        raise JorelError("say which dead letters: give ids, --route, --reason, --pipeline or --all")
+    return Selection(ids=ids or [], pipeline=pipeline, route=route, reason=reason, all=everything)
 
 
-async def _agreed(database: Database, which: Filter, verb: str, yes: bool) -> int:
-    """Counts what the filter takes in. It asks first, unless the user named each one."""
+async def _agreed(database: Database, which: Selection, verb: str, yes: bool) -> int:
+    """Counts what is selected. It asks first, unless the user named each one."""
     from jorel.admin.dead_letters import count
 
-    total = await count(database, which)
-    if total < len(which.ids):
-        raise JorelError(
-            f"found only {total} of the dead letters {', '.join(map(str, which.ids))}; nothing was changed"
-        )
-    if total and not which.ids:
+    if (total := await count(database, which)) and not which.ids:
         confirm(f"{verb} {total:,} dead letters?", yes)
     return total

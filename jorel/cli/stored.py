@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
 import typer
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from jorel.store.database import Database
 
 T = TypeVar("T")
+
+PAGE = 1000  # the most that an operation lists at once
 
 
 def with_database(work: Callable[[Database], Awaitable[T]]) -> T:
@@ -29,7 +32,20 @@ def with_database(work: Callable[[Database], Awaitable[T]]) -> T:
             await require_current(database)
             return await work(database)
 
-    return asyncio.run(run())
+    with refusing_bad_input():
+        return asyncio.run(run())
+
+
+@contextmanager
+def refusing_bad_input() -> Iterator[None]:
+    from pydantic import ValidationError
+
+    from jorel.admin.inputs import first_problem
+
+    try:
+        yield
+    except ValidationError as error:
+        raise JorelError(first_problem(error.errors())) from None
 
 
 def confirm(question: str, yes: bool) -> None:

@@ -1,0 +1,166 @@
+"""Steering whole routes: pause, resume, flush, and moving outputs to another topic."""
+
+import asyncio
+import dataclasses
+from difflib import get_close_matches
+
+from jorel.admin import tallies
+from jorel.admin.controls import OPERATOR
+from jorel.admin.inputs import Ambiguous, Name, NotFound, RouteName, RouteScope
+from jorel.admin.views import View
+from jorel.config.values import Topic, resource_path
+from jorel.core.message import position
+from jorel.errors import JorelError
+from jorel.store import lanes, steer
+from jorel.store.database import Database, Transaction
+from jorel.store.lanes import Lane, LaneKind
+from jorel.store.ledger import Gauge
+
+_KEYS_A_BATCH = 500
+_PASSES = 4  # over a lane: a publish to a missing topic fails at once, which frees its rows for the next
+_BETWEEN_PASSES = 0.2
+
+
+class Paused(View):
+    pipeline: str
+    route: str
+    paused: bool
+    changed: bool
+
+
+class RouteFlushed(View):
+    pipeline: str
+    route: str
+    windows: int
+    paused: bool
+    """Whether the windows' outputs will wait for a resume."""
+
+
+class Reroute(RouteScope):
+    old: Name
+    """A topic's short name, or projects/P/topics/T."""
+    new: Topic
+    """The same. A short name is in the old topic's project."""
+
+
+class Rerouted(View):
+    moved: int = 0
+    left: int = 0
+    """Outputs that still wait for the old topic, because they were being published or came meanwhile."""
+    open_windows: int = 0
+    """At most this many open windows will yet send to the old topic. Reroute again once they have fired."""
+
+
+async def set_paused(database: Database, name: RouteName, paused: bool) -> Paused:
+    async def work(tx: Transaction) -> Paused:
+        pipeline, was = await _find(tx, name)
+        await tx.execute(
+            "UPDATE routes SET paused = %s WHERE pipeline = %s AND name = %s", paused, pipeline, name.route
+        )
+        return Paused(pipeline=pipeline, route=name.route, paused=paused, changed=was != paused)
+
+    return await database.run(work)
+
+
+async def count_windows(database: Database, name: RouteName) -> int:
+    async def work(tx: Transaction) -> int:
+        return await tallies.gauge(tx, Gauge.WINDOWS, [(await _find(tx, name))[0]], name.route)
+
+    return await database.run(work)
+
+
+async def flush(database: Database, name: RouteName) -> RouteFlushed:
+    """Fires what the route's windows hold at this moment."""
+
+    async def start(tx: Transaction) -> tuple[str, bool, bytes]:
+        return *await _find(tx, name), position(tx.now, OPERATOR)
+
+    async def batch(tx: Transaction, after: bytes) -> tuple[int, bytes | None]:
+        found, last = await steer.keys_with_windows(tx, [pipeline], name.route, after, _KEYS_A_BATCH)
+        return await steer.flush_windows(tx, pipeline, name.route, found, mark), last
+
+    pipeline, paused, mark = await database.run(start)
+    total, after = await database.run(batch, b"")
+    while after:
+        flushed, after = await database.run(batch, after)
+        total += flushed
+    return RouteFlushed(pipeline=pipeline, route=name.route, windows=total, paused=paused)
+
+
+async def _find(tx: Transaction, name: RouteName) -> tuple[str, bool]:
+    """The route's pipeline, and whether it is paused."""
+    pipelines = await tallies.pipelines_in(tx, name.pipeline)
+    rows = await tx.rows("SELECT name, pipeline, paused FROM routes WHERE pipeline = ANY (%s)", pipelines)
+    if not (found := [row[1:] for row in rows if row[0] == name.route]):
+        raise NotFound(f"there is no route {name.route!r}{_nearest(name.route, [row[0] for row in rows])}")
+    if len(found) > 1:
+        raise Ambiguous(f"the pipelines {', '.join(each[0] for each in found)} have a route {name.route!r}: say which")
+    return found[0][0], found[0][1]
+
+
+def _nearest(name: str, names: list[str]) -> str:
+    return "".join(f": did you mean {match!r}?" for match in get_close_matches(name, names, 1))
+
+
+async def count_bound_for(database: Database, order: Reroute) -> int:
+    moves, _ = await database.run(_moves, order)
+    return sum([await database.run(_count, old) for old, _ in moves])
+
+
+async def reroute(database: Database, order: Reroute) -> Rerouted:
+    moves, open_windows = await database.run(_moves, order)
+    done = Rerouted(open_windows=open_windows)
+    for old, new in moves:
+        for turn in range(_PASSES):
+            await asyncio.sleep(_BETWEEN_PASSES * turn)
+            after: bytes | None = b""
+            while after is not None:
+                moved, after = await database.run(steer.move_outputs, old, new, after)
+                done.moved += moved
+            if not (left := await database.run(_count, old)):
+                await database.run(lanes.recover, old)
+                break
+        done.left += left
+    return done
+
+
+async def _moves(tx: Transaction, order: Reroute) -> tuple[list[tuple[Lane, Lane]], int]:
+    """Each lane to the old topic with its counterpart, and how many open windows may yet add to them."""
+    pipelines = await tallies.pipelines_in(tx, order.pipeline)
+    rows = await tx.rows(
+        "SELECT pipeline, route, topic, kind FROM lanes WHERE pipeline = ANY (%s) AND route = coalesce(%s, route)",
+        pipelines,
+        order.route,
+    )
+    known = [Lane(pipeline, route, topic, LaneKind(kind)) for pipeline, route, topic, kind in rows]
+    old = [lane for lane in known if order.old in (lane.topic, _short(lane.topic))]
+    if len(topics := sorted({lane.topic for lane in old})) > 1:
+        raise Ambiguous(f"{order.old!r} could be {' or '.join(topics)}: give its whole path")
+    mentions = await tx.rows(
+        """
+        SELECT DISTINCT pipeline FROM route_versions
+        WHERE pipeline = ANY (%s) AND (position(%s IN definition) > 0 OR position(%s IN definition) > 0)
+        """,
+        pipelines,
+        f'"{_short(order.old)}"'.encode(),
+        f'/topics/{_short(order.old)}"'.encode(),
+    )
+    if not old and not mentions:
+        raise NotFound(f"nothing is bound for {order.old!r}{_nearest(order.old, [_short(row[2]) for row in rows])}")
+    moves = [(lane, dataclasses.replace(lane, topic=_new_topic(lane.topic, order.new))) for lane in old]
+    return moves, await tallies.gauge(tx, Gauge.WINDOWS, [name for (name,) in mentions], order.route)
+
+
+def _short(topic: str) -> str:
+    return topic.rpartition("/")[2]
+
+
+def _new_topic(old: str, new: str) -> str:
+    if (path := resource_path(old.split("/")[1], "topic", new)) == old:
+        raise JorelError("the old topic and the new one are the same")
+    return path
+
+
+async def _count(tx: Transaction, lane: Lane) -> int:
+    count: int = await tx.value("SELECT count(*) FROM outbox WHERE lane = %s", lane.id)
+    return count
