@@ -60,7 +60,7 @@ class PageQuery(Filter):
 class Selection(Filter):
     """Those that meet every condition given."""
 
-    ids: Annotated[list[Id], Field(max_length=10_000)] = []
+    ids: Annotated[list[Id], Field(max_length=10_000)] = Field(default_factory=list)
     all: Annotated[bool, Field(strict=True)] = False
     """Needed where there is no condition, so that an empty request takes nothing."""
 
@@ -205,7 +205,9 @@ async def _following(
     return await tx.rows(f"SELECT {columns} FROM dead_letters WHERE {where} ORDER BY id LIMIT {limit}", **parameters)
 
 
-async def _batch(tx: Transaction, which: Filter, after: int, until: int = MAX_ID, limit: int = _BATCH_ROWS) -> list[Row]:
+async def _batch(
+    tx: Transaction, which: Filter, after: int, until: int = MAX_ID, limit: int = _BATCH_ROWS
+) -> list[Row]:
     """The next rows, cut by bytes as well as by count."""
     before = "sum(octet_length(message)) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) - octet_length(message)"
     message = f"CASE WHEN {before} < {_BATCH_BYTES} THEN message END"

@@ -36,7 +36,9 @@ class Guard:
 
     def _admits(self, authorization: str) -> bool:
         scheme, _, token = authorization.partition(" ")
-        return hmac.compare_digest(_digest(token.strip().encode("latin-1")), self._digest) and scheme.lower() == "bearer"
+        return (
+            hmac.compare_digest(_digest(token.strip().encode("latin-1")), self._digest) and scheme.lower() == "bearer"
+        )
 
 
 def _digest(token: bytes) -> bytes:

@@ -62,13 +62,6 @@ async def set_paused(database: Database, name: RouteName, paused: bool) -> Pause
     return await database.run(work)
 
 
-async def count_windows(database: Database, name: RouteName) -> int:
-    async def work(tx: Transaction) -> int:
-        return await tallies.gauge(tx, Gauge.WINDOWS, [(await _find(tx, name))[0]], name.route)
-
-    return await database.run(work)
-
-
 async def flush(database: Database, name: RouteName) -> RouteFlushed:
     """Fires what the route's windows hold at this moment."""
 

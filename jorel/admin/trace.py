@@ -53,13 +53,13 @@ class TracedDeadLetter(View):
 
 class Trace(View):
     id: str
-    events: list[TraceEvent] = []
+    events: list[TraceEvent]
     """The latest, oldest first."""
-    waiting: list[Waiting] = []
-    dead_letters: list[TracedDeadLetter] = []
-    truncated: bool = False
+    waiting: list[Waiting]
+    dead_letters: list[TracedDeadLetter]
+    truncated: bool
     """Whether the key has more than these lists hold."""
-    kept_seconds: float = 0
+    kept_seconds: float
     """How long events are kept: the config's `trace-window`."""
 
 
@@ -74,7 +74,7 @@ def key_range(pipeline: str, name: KeyName) -> tuple[bytes, bytes]:
 
 
 async def _trace(tx: Transaction, query: TraceQuery) -> Trace:
-    story = Trace(id=query.id)
+    story = Trace(id=query.id, events=[], waiting=[], dead_letters=[], truncated=False, kept_seconds=0)
     for pipeline in await tallies.pipelines_in(tx, query.pipeline):
         first, last = key_range(pipeline, query)
         events, more_events = await events_of(tx, pipeline, query, query.limit)

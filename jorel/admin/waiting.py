@@ -62,7 +62,8 @@ async def waiting(database: Database, query: WaitingQuery) -> WaitingPage:
 async def _page(tx: Transaction, query: WaitingQuery) -> WaitingPage:
     names = await tallies.pipelines_in(tx, query.pipeline)
     cursor = query.cursor or (_WINDOWS if query.only == "windows" else _OUTPUTS)
-    after, items = bytes.fromhex(cursor[1:]), []
+    after = bytes.fromhex(cursor[1:])
+    items: list[Waiting] = []
     if cursor[0] == _OUTPUTS:
         items, last = await _outputs(
             tx,

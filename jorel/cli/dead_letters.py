@@ -102,7 +102,7 @@ def replay(
     with refusing_bad_input():
         which = _selection(ids, pipeline, route, reason, everything)
         mend = dead_letters.Mend(set=parse_attributes(set_ or ()), unset=unset or [])
-    pipeline_named = cache(lambda _: load_config(config).pipeline)
+    pipeline_named = cache(lambda name: load_config(config).named(name).pipeline)
 
     async def work(database: Database) -> Replayed:
         total, done = await _agreed(database, which, "Replay", yes), dead_letters.Replayed()
@@ -121,8 +121,12 @@ def replay(
 
 @commands.command()
 def purge(
-    ids: Ids = None, route: OnRoute = None, reason: Reason = None,
-    pipeline: InPipeline = None, everything: Everything = False, yes: Yes = False
+    ids: Ids = None,
+    route: OnRoute = None,
+    reason: Reason = None,
+    pipeline: InPipeline = None,
+    everything: Everything = False,
+    yes: Yes = False,
 ) -> None:
     """Delete dead letters for good."""
     from jorel.admin import dead_letters

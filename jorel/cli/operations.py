@@ -1,0 +1,182 @@
+"""Seeing what is stored, and steering it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from jorel.cli.options import AsJson, InPipeline, OnRoute, Yes
+from jorel.cli.stored import PAGE, confirm, with_database
+from jorel.cli.terminal import print_json
+from jorel.errors import JorelError
+
+if TYPE_CHECKING:
+    from jorel.admin.routes import Rerouted
+    from jorel.admin.waiting import Waiting
+    from jorel.store.database import Database
+
+commands = typer.Typer()
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="The aggregation-id.")]
+Type = Annotated[str | None, typer.Option("--type", help='The message-type, or "" for messages with none.')]
+Route = Annotated[str, typer.Argument(metavar="ROUTE", help="The route's name.")]
+
+
+@commands.command()
+def status(pipeline: InPipeline = None, as_json: AsJson = False) -> None:
+    """Show for each route what waits, what is overdue and what is dead."""
+    from jorel.admin.status import status
+    from jorel.cli import reports
+
+    found = with_database(lambda database: status(database, pipeline))
+    if as_json:
+        pipelines = {each.name: each.model_dump(mode="json", exclude={"name"}) for each in found.pipelines}
+        print_json([each.model_dump(mode="json") | pipelines[each.pipeline] for each in found.routes])
+    else:
+        reports.status(found)
+
+
+@commands.command()
+def waiting(
+    route: OnRoute = None,
+    pipeline: InPipeline = None,
+    windows: Annotated[bool, typer.Option("--windows", help="Only open windows.")] = False,
+    limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 1000,
+    cursor: Annotated[str | None, typer.Option(help="Go on from where an earlier list stopped.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List waiting messages, soonest first, and then open windows."""
+    from jorel.admin.waiting import WaitingQuery, waiting
+    from jorel.cli import reports
+
+    async def work(database: Database) -> tuple[list[Waiting], str | None]:
+        items: list[Waiting] = []
+        after = cursor
+        while True:
+            room = min(limit - len(items), PAGE)
+            query = WaitingQuery(
+                pipeline=pipeline, route=route, only="windows" if windows else None, limit=room, cursor=after
+            )
+            page = await waiting(database, query)
+            items, after = items + page.items, page.next
+            if not after or len(items) >= limit:
+                return items, after
+
+    items, more = with_database(work)
+    if as_json:
+        print_json([each.model_dump(mode="json") for each in items])
+    else:
+        reports.waiting(items)
+    if more:
+        typer.echo(f"There are more: go on with --cursor {more}", err=True)
+
+
+@commands.command()
+def trace(
+    key_id: Id,
+    message_type: Type = None,
+    pipeline: InPipeline = None,
+    limit: Annotated[int, typer.Option(min=1, max=PAGE, help="The most events to show.")] = 200,
+    as_json: AsJson = False,
+) -> None:
+    """Tell what happened to an id's messages, and what of them waits."""
+    from jorel.admin.trace import TraceQuery, trace
+    from jorel.cli import reports
+
+    story = with_database(
+        lambda database: trace(database, TraceQuery(id=key_id, type=message_type, pipeline=pipeline, limit=limit))
+    )
+    if as_json:
+        lists, kinds = (
+            story.model_dump(mode="json"),
+            {"events": "event", "waiting": "waiting", "dead_letters": "dead-letter"},
+        )
+        print_json([{"kind": kind, **each} for name, kind in kinds.items() for each in lists[name]])
+    else:
+        reports.trace(story)
+    if story.truncated:
+        typer.echo("This key has more than is shown.", err=True)
+
+
+@commands.command()
+def cancel(key_id: Id, message_type: Type = None, pipeline: InPipeline = None, as_json: AsJson = False) -> None:
+    """Drop a key's waiting messages."""
+    from jorel.admin import controls
+    from jorel.admin.inputs import KeyName
+    from jorel.cli import reports
+
+    done = with_database(
+        lambda database: controls.cancel(database, KeyName(id=key_id, type=message_type, pipeline=pipeline))
+    )
+    print_json(done.model_dump(mode="json")) if as_json else reports.cancelled(done)
+
+
+@commands.command()
+def flush(
+    key_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="The aggregation-id.")] = None,
+    message_type: Type = None,
+    route: Annotated[str | None, typer.Option(help="Fire all of this route's windows instead.")] = None,
+    pipeline: InPipeline = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send a key's waiting messages now, or fire all of a route's windows."""
+    from jorel.admin import controls, routes
+    from jorel.admin.inputs import KeyName, RouteName
+    from jorel.cli import reports
+
+    if key_id is not None and route is None:
+        done = with_database(
+            lambda database: controls.flush(database, KeyName(id=key_id, type=message_type, pipeline=pipeline))
+        )
+        print_json(done.model_dump(mode="json")) if as_json else reports.flushed(done)
+    elif route is not None and key_id is None and message_type is None:
+        fired = with_database(lambda database: routes.flush(database, RouteName(route=route, pipeline=pipeline)))
+        print_json(fired.model_dump(mode="json")) if as_json else reports.route_flushed(fired)
+    else:
+        raise JorelError("flush takes either an ID, with --type if need be, or --route")
+
+
+@commands.command()
+def pause(route: Route, pipeline: InPipeline = None) -> None:
+    """Stop a route from publishing. It still stores."""
+    _set_paused(route, pipeline, True)
+
+
+@commands.command()
+def resume(route: Route, pipeline: InPipeline = None) -> None:
+    """Let a paused route publish again."""
+    _set_paused(route, pipeline, False)
+
+
+def _set_paused(route: str, pipeline: str | None, paused: bool) -> None:
+    from jorel.admin import routes
+    from jorel.admin.inputs import RouteName
+    from jorel.cli import reports
+
+    reports.paused(
+        with_database(lambda database: routes.set_paused(database, RouteName(route=route, pipeline=pipeline), paused))
+    )
+
+
+@commands.command()
+def reroute(
+    old: Annotated[str, typer.Argument(metavar="OLD", help="The topic that they wait for.")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The topic to send them to.")],
+    route: OnRoute = None,
+    pipeline: InPipeline = None,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Move the messages that wait for one topic to another."""
+    from jorel.admin import routes
+    from jorel.cli import reports
+
+    async def work(database: Database) -> Rerouted:
+        order = routes.Reroute(old=old, new=new, route=route, pipeline=pipeline)
+        if not yes and (total := await routes.count_bound_for(database, order)):
+            confirm(f"Send {total:,} waiting messages to {new!r} instead of {old!r}?", yes)
+        return await routes.reroute(database, order)
+
+    done = with_database(work)
+    print_json(done.model_dump(mode="json")) if as_json else reports.rerouted(done)
