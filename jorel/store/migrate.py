@@ -1,12 +1,15 @@
 """Creating and upgrading the tables, safely when many replicas start together."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
 import sqlalchemy
 from alembic import command
 from alembic.config import Config
+from alembic.script import ScriptDirectory
 
 from jorel.errors import JorelError
 from jorel.store.database import connection_options, first_line, translated_errors
@@ -16,6 +19,21 @@ _LOCK = 0x6A6F72656C  # "jorel"
 
 
 def migrate(url: str) -> None:
+    with migrating(url) as connection:
+        upgrade_to(connection, "head")
+
+
+def upgrade_to(connection: sqlalchemy.Connection, revision: str) -> None:
+    command.upgrade(_alembic(Config(attributes={"connection": connection})), revision)
+
+
+def revisions() -> set[str]:
+    return {script.revision for script in ScriptDirectory.from_config(_alembic(Config())).walk_revisions()}
+
+
+@contextmanager
+def migrating(url: str) -> Iterator[sqlalchemy.Connection]:
+    """One transaction in which the schema exists, and which every other migration waits for."""
     engine = sqlalchemy.create_engine(
         "postgresql+psycopg://",
         creator=lambda: psycopg.connect(prepare_threshold=None, **connection_options(url)),
@@ -30,7 +48,7 @@ def migrate(url: str) -> None:
                 # CREATE SCHEMA IF NOT EXISTS needs the right to create one even where it exists.
                 if not sqlalchemy.inspect(connection).has_schema(SCHEMA):
                     connection.exec_driver_sql(f"CREATE SCHEMA {SCHEMA}")
-                command.upgrade(_alembic(Config(attributes={"connection": connection})), "head")
+                yield connection
         except sqlalchemy.exc.DBAPIError as error:
             if isinstance(error.orig, psycopg.errors.InsufficientPrivilege):
                 raise JorelError(

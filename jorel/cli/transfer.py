@@ -1,0 +1,151 @@
+"""Moving stored state: to a backup, back from one, and in from the original Jor-El."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Annotated
+
+import typer
+
+from jorel.cli.options import DEFAULT_CONFIG, ConfigPath, Yes
+from jorel.cli.stored import confirm, with_database
+from jorel.errors import JorelError
+
+if TYPE_CHECKING:
+    from jorel.admin.original import Imported
+    from jorel.store.backup import Snapshot
+    from jorel.store.database import Database
+
+commands = typer.Typer()
+
+_STREAM = Path("-")
+
+
+@commands.command()
+def backup(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Where to write it; - is standard output.")],
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+) -> None:
+    """Save all stored state, from one snapshot, while the service runs."""
+    from jorel.store import backup as backups
+
+    async def checked_url(database: Database) -> str:
+        return database.url
+
+    if file == _STREAM and sys.stdout.isatty():
+        raise JorelError("a backup is binary: name a file, or redirect standard output")
+    url = with_database(checked_url)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that the partial file is removed
+    try:
+        with nullcontext(sys.stdout.buffer) if file == _STREAM else _whole_or_absent(file, force) as output:
+            snapshot = backups.backup(url, output)
+            output.flush()
+    except OSError as error:
+        raise JorelError(f"cannot write {file}: {error.strerror}") from None
+    typer.echo(f"Saved {_summary(snapshot)}.", err=file == _STREAM)
+
+
+@commands.command()
+def restore(
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", readable=False, help="What `jorel backup` wrote; - is standard input.")
+    ],
+) -> None:
+    """Load a backup into an empty database, all or nothing."""
+    from jorel.config.settings import Settings
+    from jorel.store import backup as backups
+
+    url = Settings().require_postgres_url()
+    try:
+        with nullcontext(sys.stdin.buffer) if file == _STREAM else file.open("rb") as source:
+            snapshot = backups.restore(url, source)
+    except OSError as error:
+        raise JorelError(f"cannot read {file}: {error.strerror}") from None
+    print(f"Restored {_summary(snapshot)}.")
+
+
+@commands.command("import-original")
+def import_original(
+    source: Annotated[
+        str | None,
+        typer.Option(
+            "--from",
+            metavar="URL",
+            envvar="JOR_EL_ORIGINAL_POSTGRES_URL",
+            help="The original's database, if it is not JOR_EL_POSTGRES_URL. The variable keeps it out of `ps`.",
+        ),
+    ] = None,
+    stopped_at: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="When the original stopped. Its rows count as published then, or else now."),
+    ] = None,
+    yes: Yes = False,
+    config: ConfigPath = DEFAULT_CONFIG,
+) -> None:
+    """Move the waiting rows out of the original Jor-El's table, through today's routes. Safe to run again."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from jorel.admin import original
+    from jorel.config import load_config
+    from jorel.core.times import parse_instant
+
+    pipeline = load_config(config).pipeline
+    try:
+        published = None if stopped_at is None else parse_instant(stopped_at)
+    except ValueError as error:
+        raise JorelError(f"--stopped-at {error}") from None
+
+    async def work(database: Database) -> Imported:
+        done, console = original.Imported(), Console(stderr=True)
+        async with original.connected((source or database.url).strip()) as connection:
+            if total := await original.count(connection):
+                confirm(f"Move {total:,} rows out of the original's table? The original must be stopped.", yes)
+            with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+                task = progress.add_task("Moving", total=total)
+                async for done in original.move(connection, database, pipeline, published):
+                    progress.update(task, completed=done.moved + done.stored_before)
+        return done
+
+    done = with_database(work)
+    print(f"Moved {done.moved:,} messages. The original's table is empty.")
+    if done.stored_before:
+        print(f"An earlier run had already stored {done.stored_before:,} more.")
+    if done.dead:
+        print(f"{done.dead:,} became dead letters: see `jorel dead-letters list`.")
+
+
+@contextmanager
+def _whole_or_absent(path: Path, force: bool) -> Iterator[IO[bytes]]:
+    """A file that only its owner can read, and that gets its name once it is complete and on disk."""
+    import tempfile
+
+    if os.path.lexists(path) and not (force and path.is_file() and not path.is_symlink()):
+        raise JorelError(f"{path} exists: give another name, or pass --force to replace a regular file")
+    descriptor, partial = tempfile.mkstemp(".partial", ".jorel-backup-", path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(partial, path)
+    finally:
+        Path(partial).unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    os.fsync(folder)
+    os.close(folder)
+
+
+def _summary(snapshot: Snapshot) -> str:
+    from jorel.core.times import SECOND, format_instant
+
+    rows = snapshot.rows
+    return (
+        f"{sum(rows.values()):,} rows as of {format_instant(snapshot.taken // SECOND * SECOND)}: "
+        f"{rows['outbox']:,} waiting messages, {rows['keys']:,} keys and {rows['dead_letters']:,} dead letters"
+    )
