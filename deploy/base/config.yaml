@@ -1,0 +1,6 @@
+# An overlay replaces this file.
+project-id: my-project
+ingress-subscription: ingress-subs
+
+default:
+  topic-name: default-topic
