@@ -25,6 +25,7 @@ lock: ## Pin the dependencies anew; ARGS=--upgrade moves them to the newest
 	$(COMPILE) --constraints requirements-dev.txt --no-annotate -o requirements.txt
 
 test: install ## Run the tests
+	@scripts/install_browser.sh
 	.venv/bin/pytest -n $(WORKERS) --dist worksteal $(ARGS)
 
 chaos: install ## Inject 200 faults into three replicas under a million messages, and account for each

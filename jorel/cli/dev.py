@@ -16,6 +16,7 @@ from jorel.cli.terminal import print_table, printable
 
 if TYPE_CHECKING:
     import asyncio
+    import socket
 
     from jorel.config import Config
     from jorel.core.message import Message
@@ -40,12 +41,14 @@ def dev(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The built-in Pub/Sub's port; 0 takes any.")] = 8085,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Do not print each output.")] = False,
 ) -> None:
-    """Run a replica with a private Postgres and a built-in Pub/Sub.
+    """Run a replica with a private Postgres, a built-in Pub/Sub and the web page.
 
     Data is kept in .jorel. If JOR_EL_POSTGRES_URL or PUBSUB_EMULATOR_HOST is set, that server is used instead.
     """
     import asyncio
+    import secrets
 
+    from jorel.admin.server import admin_side, listen
     from jorel.cli.live import run_until_stopped
     from jorel.config import load_config
     from jorel.config.settings import Settings
@@ -56,7 +59,8 @@ def dev(
     if config_path == DEFAULT_CONFIG and not config_path.exists():
         config_path = STARTER_CONFIG
         print(f"No config.yaml here, so the starter config runs. To change it: cp {_quoted(config_path)} config.yaml")
-    config, own_url = load_config(config_path), Settings().postgres_url
+    config, settings = load_config(config_path), Settings()
+    own_url, token = settings.postgres_url, settings.admin_token or secrets.token_urlsafe(18)
 
     async def serve(stop: asyncio.Event) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, stop.set)  # or Postgres outlives the terminal
@@ -66,10 +70,13 @@ def dev(
         ):
             path = str(config_path.absolute())
             workspace.share({"PUBSUB_EMULATOR_HOST": host, "JOR_EL_POSTGRES_URL": url, "JOR_EL_CONFIG": path})
-            _greet(config, host, None if url == own_url else url)
-            await run_replica(config, url, stop, None if quiet else functools.partial(_print_outputs, stop))
+            _greet(
+                config, host, None if url == own_url else url, _link(listener, None if settings.admin_token else token)
+            )
+            on_sent = None if quiet else functools.partial(_print_outputs, stop)
+            await run_replica(config, url, stop, on_sent, functools.partial(admin_side, listener, token))
 
-    with workspace.claimed():
+    with workspace.claimed(), listen(settings.http_host, settings.http_port or 0) as listener:
         run_until_stopped(serve)
 
 
@@ -104,7 +111,14 @@ def setup(config_path: ConfigPath = DEFAULT_CONFIG) -> None:
     print_table(["resource", "state"], [(path, "created" if new else "exists") for path, new in created.items()])
 
 
-def _greet(config: "Config", host: str, url: str | None) -> None:
+def _link(listener: "socket.socket", token: str | None) -> str:
+    """`token` is None if it is the user's own, which is not printed."""
+    host, port = listener.getsockname()[:2]
+    page = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
+    return f"{page}#token={token}" if token else f"{page} (sign in with your JOR_EL_ADMIN_TOKEN)"
+
+
+def _greet(config: "Config", host: str, url: str | None, link: str) -> None:
     """`url` is None if it is the user's own, which may hold a password."""
     from jorel.dev.resources import output_topics, short_name, subscription_on
 
@@ -112,6 +126,7 @@ def _greet(config: "Config", host: str, url: str | None) -> None:
     lines.append(f"  in   {short_name(config.ingress_topic)}")
     for topic in output_topics(config):
         lines.append(f"  out  {short_name(topic)}, with subscription {short_name(subscription_on(config, topic))}")
+    lines += ["", "Watch it in your browser:", "", f"  {link}"]
     lines += ["", "In another terminal, in this folder:", "", "  jorel publish hello --delay 5", ""]
     lines += ["For your own programs, or from another folder:", "", f"  export PUBSUB_EMULATOR_HOST={_quoted(host)}"]
     lines += [

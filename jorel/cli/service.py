@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -19,12 +20,16 @@ def run(config: ConfigPath = DEFAULT_CONFIG) -> None:
     from jorel.config import load_config
     from jorel.config.settings import Settings
 
-    loaded, url = load_config(config), Settings().require_postgres_url()
+    loaded, settings = load_config(config), Settings()
+    url = settings.require_postgres_url()
 
+    from jorel.admin.server import admin_side, listen
     from jorel.cli.live import run_until_stopped
     from jorel.service.replica import run_replica
 
-    run_until_stopped(lambda stop: run_replica(loaded, url, stop))
+    listener = None if settings.http_port is None else listen(settings.http_host, settings.http_port)
+    beside = partial(admin_side, listener, settings.admin_token)
+    run_until_stopped(lambda stop: run_replica(loaded, url, stop, beside=beside))
 
 
 @commands.command()

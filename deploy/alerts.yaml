@@ -1,0 +1,81 @@
+# Prometheus alert rules. Every replica reports what is in the database, so those metrics are combined with max.
+groups:
+  - name: jorel
+    rules:
+      - alert: JorelDown
+        expr: absent(jorel_ready) or max(jorel_ready) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica is ready, so nothing is being sent.
+          description: /readyz and the log give the reason. Messages wait in Pub/Sub and Postgres meanwhile.
+
+      - alert: JorelDatabaseUnreachable
+        expr: jorel_database_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read Postgres within a second."
+          description: Its log gives the reason. It reports nothing about stored messages until it can.
+
+      - alert: JorelOverdue
+        expr: max by (pipeline, route) (jorel_oldest_overdue_seconds) > 60 unless on (pipeline, route) jorel_route_paused == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "A message on route {{ $labels.route }} is {{ $value | humanizeDuration }} overdue."
+          description: Run `jorel status`. Look for a failing topic, a rate limit, or ingest that is catching up.
+
+      - alert: JorelWindowOverdue
+        expr: max by (pipeline) (jorel_oldest_overdue_window_seconds) > 60 unless on (pipeline) jorel_catch_up_hold == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "A window in pipeline {{ $labels.pipeline }} should have fired {{ $value | humanizeDuration }} ago."
+          description: Check the log for a plugin that fails or hangs, and the CPU of the replicas and of Postgres.
+
+      - alert: JorelLate
+        expr: histogram_quantile(0.99, sum by (pipeline, route, le) (rate(jorel_lateness_seconds_bucket[5m]))) > 5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 1% of outputs on route {{ $labels.route }} go out more than 5 s late."
+          description: Unless the route has a rate limit, check the CPU of the replicas and of Postgres.
+
+      - alert: JorelIngestBehind
+        expr: max by (pipeline) (jorel_ingest_lag_seconds) > 30 or max by (pipeline) (jorel_ingest_behind_seconds) > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pipeline {{ $labels.pipeline }} is {{ $value | humanizeDuration }} behind with its input."
+          description: Overdue keyed messages wait for it, up to catch-up-limit. Add replicas, or check Postgres.
+
+      - alert: JorelTopicFailing
+        expr: max by (pipeline, route, topic) (jorel_lane_failures) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Publishing to {{ $labels.topic }} keeps failing."
+          description: Run `jorel status` for the error. Create the topic, grant the publisher role, or use `jorel reroute`.
+
+      - alert: JorelNewDeadLetters
+        expr: sum by (pipeline, route) (increase(jorel_messages_total{outcome=~"dead|expired"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Route {{ $labels.route }} has new dead letters."
+          description: Run `jorel dead-letters list` for the reasons, then mend and replay them, or purge them.
+
+      - alert: JorelRouteLeftPaused
+        expr: max by (pipeline, route) (jorel_route_paused) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Route {{ $labels.route }} has been paused for an hour."
+          description: It still stores its messages. `jorel resume` sends those that are due.
+
+      - alert: JorelLongTransaction
+        expr: max(jorel_oldest_transaction_seconds) > 600
+        labels: {severity: warning}
+        annotations:
+          summary: "A transaction has been open in the database for {{ $value | humanizeDuration }}."
+          description: It keeps vacuum from clearing sent rows, which slows delivery. Find it in pg_stat_activity.
