@@ -1,5 +1,6 @@
 import asyncio
 import io
+import secrets
 import shutil
 import stat
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import psycopg
 import pytest
 from msgspec.structs import replace
+from psycopg.conninfo import make_conninfo
 
 from jorel.errors import JorelError
 from jorel.store import migrate as migrations
@@ -127,6 +129,19 @@ def test_a_bad_file_is_named_for_what_it_is_and_leaves_nothing(file, other_url):
         with pytest.raises(JorelError, match=error):
             restore(other_url, io.BytesIO(bad))
         assert untouched(other_url)
+
+
+def test_a_role_that_may_only_read_the_tables_can_back_up(file, database_url, other_url):
+    role, password = f"jorel_test_{secrets.token_hex(6)}", secrets.token_hex(8)
+    sql(database_url, f"CREATE ROLE {role} LOGIN PASSWORD '{password}'")
+    try:
+        sql(database_url, f"GRANT USAGE ON SCHEMA jorel TO {role}")
+        sql(database_url, f"GRANT SELECT ON ALL TABLES IN SCHEMA jorel TO {role}")
+        restore(other_url, io.BytesIO(saved(make_conninfo(database_url, user=role, password=password))))
+    finally:
+        sql(database_url, f"DROP OWNED BY {role}; DROP ROLE {role}")
+    assert contents(other_url) == contents(database_url)
+    assert add_handovers(other_url, 1, 1) == [(3,)]
 
 
 def test_only_an_empty_database_is_restored_into(file, database_url, other_url):
