@@ -5,11 +5,12 @@ from datetime import UTC, datetime
 import psycopg
 import pytest
 
-from jorel.admin import dead_letters, original
+from jorel.admin import original
 from jorel.config.load import parse_config
 from jorel.core.times import DAY, HOUR
 from jorel.errors import JorelError
 from jorel.store import health
+from jorel.store.codec import decode_message
 from jorel.store.migrate import migrate
 from tests.support.commands import started
 from tests.support.stepped_store import SteppedStore
@@ -108,8 +109,8 @@ async def test_odd_rows_become_dead_letters_and_hold_up_no_other(store, other_ur
 
     assert (await move(other_url, store))[-1] == original.Imported(moved=len(odd) + 1, dead=len(odd))
     assert await store.rows("SELECT count(*) FROM outbox") == [(1,)]
-    letters = await dead_letters.page(store.database, dead_letters.Filter(reason="row 4 "), 10)
-    assert [letter.attributes[original.RAW_ATTRIBUTES] for letter in letters] == ["{"]
+    [(kept,)] = await store.rows("SELECT message FROM dead_letters WHERE starts_with(reason, 'row 4 ')")
+    assert decode_message(kept).attributes[original.RAW_ATTRIBUTES] == "{"
 
 
 async def test_large_rows_go_in_small_batches_and_an_old_stop_sets_off_no_hold(store, other_url):
