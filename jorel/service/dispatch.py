@@ -13,7 +13,7 @@ from jorel.service.alarm import Alarm
 from jorel.service.delivery import Delivery
 from jorel.service.running import RunningPipeline
 from jorel.service.storage import Storage
-from jorel.store.claim import LEASE, Limits, claim
+from jorel.store.claim import FEW_ROWS, LEASE, Limits, claim
 from jorel.store.effects import Applied
 from jorel.store.lanes import Lane
 from jorel.store.settle import renew, settle
@@ -35,7 +35,7 @@ class _LaneState:
     alarm: Alarm
     outage: Outage
     leases: int = 0
-    rows: int = _BATCH_ROWS
+    rows: int = FEW_ROWS
     retry_at: int = 0
 
 
@@ -116,15 +116,15 @@ class Dispatcher:
             limits.rate, limits.expires_after = route.rate, route.expires_after
         asked_at = time.monotonic()
         claimed = await self._storage.run(claim, state.lane, since, limits)
-        lease, now = claimed.lease, self._storage.now()
-        if claimed.not_before:
-            state.alarm.snooze(claimed.not_before)
-        elif not lease or (len(lease.places) < limits.rows // 10 and lease.size < limits.size // 10):
-            state.alarm.snooze(max(state.retry_at, now + _BREATHER))
+        lease = claimed.lease
+        behind = lease and claimed.next_due is not None and claimed.next_due <= lease.claimed
+        if claimed.not_before or not behind:
+            state.alarm.snooze(claimed.not_before or max(state.retry_at, self._storage.now() + _BREATHER))
         state.alarm.set(claimed.next_due)
         if lease:
-            # A claim looks at `rows` rows however few of them fit, so the count follows their size.
-            state.rows = min(_BATCH_ROWS, 2 + 2 * _BATCH_BYTES * len(lease.places) // (lease.size + 1))
+            # A claim looks at `rows` rows however few of them it takes, so that follows their number and size.
+            most = _BATCH_ROWS if behind or len(lease.places) > FEW_ROWS // 2 else FEW_ROWS
+            state.rows = min(most, 2 + 2 * _BATCH_BYTES * len(lease.places) // (lease.size + 1))
             delivery = Delivery(self._sink, lease, asked_at)
             self._deliveries.add(delivery)
             state.leases += 1

@@ -23,8 +23,11 @@ from jorel.store.lanes import Lane, LaneKind
 from jorel.store.outbox import ID_AT, place_of
 
 LEASE = 6 * SECOND
+FEW_ROWS = 64  # a claim for no more than this reads small messages as it finds them, which saves two round trips
+_SMALL_BYTES = 1_500
+_CONTENT = f", due, position, place, CASE WHEN octet_length(message) <= {_SMALL_BYTES} THEN message END"
 _PROBE_ROWS = 20
-_LOOKAHEAD = 10  # batches' worth of an ordered lane in which to look for sequences that are free
+_LOOKAHEAD = 20_000  # rows of an ordered lane in which to look for sequences that are free
 _RATE_TICK = 20 * MILLISECOND  # between claims on a route at its limit, so that they still form batches
 _TURN = "500ms"  # the longest that a frozen replica keeps its turn
 
@@ -82,10 +85,11 @@ async def claim(tx: Transaction, lane: Lane, since: int, limits: Limits) -> Clai
     held = lane.kind is not LaneKind.PLAIN and await health.holds(tx, lane.pipeline)
     if held and lane.kind is LaneKind.KEYED:
         return Claim()
+    few = limits.rows <= FEW_ROWS and limits.size >= FEW_ROWS * _SMALL_BYTES
     if lane.kind is LaneKind.ORDERED:
-        free = eligible = await _free_sequences(tx, lane, limits.rows + 1, held)
+        free = eligible = await _free_sequences(tx, lane, limits.rows + 1, held, few)
     else:
-        free = await _free_stretches(tx, lane, since, stretches, limits.rows + 1)
+        free = await _free_stretches(tx, lane, since, stretches, limits.rows + 1, few)
         eligible = [row for row in free if row[2] == free[0][2]]
     if not (taken := _fitting(eligible[: limits.rows], limits)):
         return Claim(None, next_due)
@@ -98,8 +102,7 @@ async def claim(tx: Transaction, lane: Lane, since: int, limits: Limits) -> Clai
             allowed, not_before = await _take_slots(tx, lane, limits.rate, len(taken))
             taken = taken[:allowed]
     if taken:
-        await _grant(tx, lease, taken)
-        await _read(tx, lease, [row[0] for row in taken])
+        await _grant(tx, lease, taken, few and not held)
     return Claim(lease if taken else None, _due(free[len(taken)]) if len(taken) < len(free) else next_due, not_before)
 
 
@@ -117,14 +120,17 @@ async def _take_slots(tx: Transaction, lane: Lane, rate: Rate, wanted: int) -> t
     return allowed, max(slot, tx.now + _RATE_TICK) if allowed < wanted else 0
 
 
-async def _free_stretches(tx: Transaction, lane: Lane, since: int, leased: list[list[bytes]], limit: int) -> list[Row]:
+async def _free_stretches(
+    tx: Transaction, lane: Lane, since: int, leased: list[list[bytes]], limit: int, few: bool
+) -> list[Row]:
     """The place and size of the first due rows between the leased stretches, each with the number of its gap."""
     starts = [max(place_of(since), last) for last in (b"", *(last for _, last in leased))]
     ends = [min(place_of(tx.now + 1), first) for first in (*(first for first, _ in leased), b"\xff")]
     return await tx.rows(
-        """
-        SELECT place, size, number FROM unnest(%s, %s) WITH ORDINALITY AS gap (above, below, number), LATERAL (
-            SELECT place, octet_length(message) AS size FROM outbox
+        f"""
+        SELECT place, octet_length(message), number {_CONTENT if few else ""}
+        FROM unnest(%s, %s) WITH ORDINALITY AS gap (above, below, number), LATERAL (
+            SELECT place, due, position, message FROM outbox
             WHERE lane = %s AND place > above AND place < below ORDER BY place LIMIT %s
         ) due
         ORDER BY number LIMIT %s
@@ -137,12 +143,12 @@ async def _free_stretches(tx: Transaction, lane: Lane, since: int, leased: list[
     )
 
 
-async def _free_sequences(tx: Transaction, lane: Lane, limit: int, held: bool) -> list[Row]:
+async def _free_sequences(tx: Transaction, lane: Lane, limit: int, held: bool, few: bool) -> list[Row]:
     """The place and size of the first due rows whose sequence no lease holds, each with that sequence."""
     rows = await tx.rows(
-        """
-        SELECT place, size, sequence, key IS NOT NULL FROM (
-            SELECT place, octet_length(message) AS size, sequence, key FROM outbox
+        f"""
+        SELECT place, octet_length(message), sequence, key IS NOT NULL {_CONTENT if few and not held else ""} FROM (
+            SELECT place, due, position, message, sequence, key FROM outbox
             WHERE lane = %(lane)s AND sequence IS NOT NULL AND due <= %(now)s
             ORDER BY due, position, place LIMIT %(lookahead)s
         ) due
@@ -150,8 +156,8 @@ async def _free_sequences(tx: Transaction, lane: Lane, limit: int, held: bool) -
         """,
         lane=lane.id,
         now=tx.now,
-        limit=limit * (_LOOKAHEAD if held else 1),
-        lookahead=limit * _LOOKAHEAD,
+        limit=_LOOKAHEAD if held else limit,
+        lookahead=_LOOKAHEAD,
     )
     if not held:
         return rows
@@ -169,25 +175,23 @@ def _fitting(rows: list[Row], limits: Limits) -> list[Row]:
     return rows[: bisect_right(list(accumulate([row[1] for row in rows])), limits.size) or limits.allow_oversize]
 
 
-async def _grant(tx: Transaction, lease: Lease, rows: list[Row]) -> None:
-    """Commits the lease, so that the lane's turn is over before the bodies are read."""
+async def _grant(tx: Transaction, lease: Lease, rows: list[Row], with_content: bool) -> None:
     sequences = {row[2] for row in rows} if lease.lane.kind is LaneKind.ORDERED else ()
-    await tx.commit_and_go_on(
-        f"""
+    grant = f"""
         INSERT INTO leases (term, lane, expires, first, last, sequences)
         VALUES ({lease.term}, {lease.lane.id}, {tx.now + LEASE}, {_literal(rows[0][0])}, {_literal(rows[-1][0])},
             '{{{",".join(map(str, sequences))}}}')
-        """
-    )
+    """
+    if with_content and all(row[-1] for row in rows):
+        tx.with_commit(grant)
+        return _fill(lease, [row[-4:] for row in rows])
+    # The lane's turn is over before the bodies are read. A row that is cancelled meanwhile is left out.
+    await tx.commit_and_go_on(grant)
+    read = "SELECT due, position, place, message FROM outbox WHERE lane = %s AND place = ANY ((SELECT %s)::bytea[])"
+    return _fill(lease, await tx.rows(read, lease.lane.id, byteas([row[0] for row in rows])))
 
 
-async def _read(tx: Transaction, lease: Lease, places: list[bytes]) -> None:
-    """A row that was cancelled meanwhile is left out."""
-    rows = await tx.rows(
-        "SELECT due, position, place, message FROM outbox WHERE lane = %s AND place = ANY ((SELECT %s)::bytea[])",
-        lease.lane.id,
-        byteas(places),
-    )
+def _fill(lease: Lease, rows: list[Row]) -> None:
     rows.sort()
     for due, _, place, stored in rows:
         message = decode_message(stored)

@@ -10,7 +10,6 @@ from jorel.store.database import Transaction
 from jorel.store.effects import Applied, record
 from jorel.store.lanes import LaneKind
 from jorel.store.ledger import Ledger
-from jorel.store.outbox import place_of
 
 
 @dataclass(slots=True)
@@ -25,12 +24,12 @@ class Result:
 async def settle(tx: Transaction, lease: Lease, result: Result) -> tuple[Applied, int]:
     """Returns what was recorded, and when the lane may next be tried."""
     lane, plan = lease.lane, Plan(tx.now)
-    if not await tx.execute("DELETE FROM leases WHERE term = %s", lease.term):
+    held, removed, left = await _remove(tx, lease, [*result.sent, *result.dead])
+    if not held:
         return Applied(lane.pipeline, plan), 0
     plan.outcomes[Outcome.SENT, lane.route] = [lease.messages[index] for index in result.sent]
     ledger = Ledger.of(tx, lane.pipeline)
     ledger.count_lateness(lane.route, [lease.messages[index].due for index in result.sent])
-    removed = await _remove(tx, lease, [*result.sent, *result.dead])
     ledger.count_waiting(lane.route, [lease.messages[index].due for index in removed], -1)
     plan.dead = [
         DeadLetter(
@@ -39,14 +38,9 @@ async def settle(tx: Transaction, lease: Lease, result: Result) -> tuple[Applied
         for index in sorted(result.dead.keys() & removed)
     ]
     applied, retry_at = await record(tx, lane.pipeline, plan, lane.topic), 0
-    if lease.messages:
-        left = await tx.value(
-            "SELECT due FROM outbox WHERE lane = %s AND place BETWEEN %s AND %s ORDER BY place LIMIT 1",
-            lane.id,
-            place_of(lease.messages[0].due),
-            place_of(tx.now + 1) if lane.kind is LaneKind.ORDERED else max(lease.places),
-        )
-        applied.work |= {} if left is None else {lane: left}
+    if lane.kind is LaneKind.ORDERED:
+        left = min(tx.now, left or tx.now)  # rows may have waited behind its sequences
+    applied.work |= {} if left is None else {lane: left}
     if result.error:
         retry_at = await lanes.back_off(tx, lane, lease.failures, result.error)
     elif lease.failures and not lease.expired and (result.sent or result.dead):
@@ -54,19 +48,37 @@ async def settle(tx: Transaction, lease: Lease, result: Result) -> tuple[Applied
     return applied, retry_at
 
 
-async def _remove(tx: Transaction, lease: Lease, indexes: list[int]) -> list[int]:
-    """Returns those that were still there. The others were cancelled or superseded in flight."""
-    places = await tx.value(
+async def _remove(tx: Transaction, lease: Lease, indexes: list[int]) -> tuple[bool, list[int], int | None]:
+    """Ends the lease and, only if it still held, deletes these rows.
+
+    Returns whether it held, the rows that were not cancelled in flight, and when what is left in its stretch is due.
+    """
+    held, places, left = await tx.row(
         """
-        WITH removed AS (DELETE FROM outbox WHERE lane = %s AND place = ANY ((SELECT %s)::bytea[]) RETURNING place)
-        SELECT coalesce(array_agg(place), '{}') FROM removed HAVING count(*) < %s
+        WITH ended AS (
+            DELETE FROM leases WHERE term = %(term)s RETURNING first, last
+        ), removed AS (
+            DELETE FROM outbox WHERE lane = %(lane)s AND place = ANY ((SELECT %(places)s)::bytea[])
+                AND EXISTS (SELECT FROM ended)
+            RETURNING place
+        )
+        SELECT EXISTS (SELECT FROM ended),
+            (SELECT coalesce(array_agg(place), '{}') FROM removed HAVING count(*) < %(count)s),
+            (
+                SELECT min(place_left.due) FROM ended, LATERAL (
+                    SELECT due FROM outbox WHERE lane = %(lane)s AND place BETWEEN first AND last
+                        AND place NOT IN (SELECT place FROM removed)
+                    ORDER BY place LIMIT 1
+                ) place_left
+            )
         """,
-        lease.lane.id,
-        byteas([lease.places[index] for index in indexes]),
-        len(indexes),
+        term=lease.term,
+        lane=lease.lane.id,
+        places=byteas([lease.places[index] for index in indexes]),
+        count=len(indexes),
     )
     removed = None if places is None else set(places)
-    return indexes if removed is None else [index for index in indexes if lease.places[index] in removed]
+    return held, indexes if removed is None else [index for index in indexes if lease.places[index] in removed], left
 
 
 async def renew(tx: Transaction, terms: list[int]) -> set[int]:

@@ -19,7 +19,7 @@ def ack_before_commit():
 def ignore_lease_terms():
     """A claim takes rows as if no other term held them."""
     free_stretches = claim._free_stretches
-    claim._free_stretches = lambda tx, lane, since, _, limit: free_stretches(tx, lane, since, [], limit)
+    claim._free_stretches = lambda tx, lane, since, _, *rest: free_stretches(tx, lane, since, [], *rest)
 
 
 if __name__ == "__main__":

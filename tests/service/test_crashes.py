@@ -43,7 +43,7 @@ async def test_sigterm_waits_for_a_publish_in_flight_but_not_for_ever(world):
         await world.send(*numbered(range(10, 20)))
         await until(lambda: held.requests)
         await replica.stop()
-    assert (world.count("outbox WHERE term IS NULL"), world.count("leases")) == (10, 0)
+    assert (world.count("outbox"), world.count("leases")) == (10, 0)
 
 
 async def test_a_kill_between_commit_and_ack_repeats_nothing(world):
@@ -73,7 +73,7 @@ async def test_a_kill_between_publish_and_delete_repeats_with_the_same_id_within
         replica.kill()
     await world.outputs("out", 400, seconds=10)
     assert await repeats(world, range(200)) == 200
-    assert [entry["count"] for entry in survivor.logs("took back")] == [200]
+    assert survivor.logs("leases ran out")
 
 
 async def test_a_frozen_replica_loses_its_lease_and_does_no_harm_when_it_wakes(world):
@@ -89,7 +89,7 @@ async def test_a_frozen_replica_loses_its_lease_and_does_no_harm_when_it_wakes(w
         await until(lambda: held.requests)
         frozen.thaw()
         await frozen.stop()  # it has read its publish's answer, and tried to settle
-        assert world.count("outbox WHERE term IS NOT NULL") == 100
+        assert world.count("outbox o JOIN leases l ON o.lane = l.lane AND place BETWEEN first AND last") == 100
     assert await repeats(world, range(100)) == 100
 
 

@@ -140,7 +140,7 @@ class World:
             return cursor.fetchall() if cursor.description else None
 
     def count(self, rows):
-        """Such as `world.count("outbox WHERE term IS NULL")`."""
+        """Such as `world.count("outbox WHERE key IS NULL")`."""
         return self.sql(f"SELECT count(*) FROM {rows}")[0][0]
 
     async def stored(self, rows, count):
