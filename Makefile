@@ -4,7 +4,7 @@ WORKERS ?= 4
 # More options for the command behind a target: make run-publisher ARGS="--count 1000"
 ARGS ?=
 
-.PHONY: help install lock test chaos lint demo run-jorel run-publisher run-publisher2 run-receiver run-receiver2
+.PHONY: help install lock test chaos bench lint demo run-jorel run-publisher run-publisher2 run-receiver run-receiver2
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "%-16s%s\n", $$1, $$2}' Makefile
@@ -30,6 +30,10 @@ test: install ## Run the tests
 
 chaos: install ## Inject 200 faults into three replicas under a million messages, and account for each
 	.venv/bin/python -m tests.chaos $(ARGS)
+
+bench: install ## Race the peers, and measure at scale; ARGS=--help lists the cases
+	@benchmarks/peers/install.sh
+	.venv/bin/python -m benchmarks $(ARGS)
 
 lint: .venv/installed ## Check style, types and the direction of imports
 	.venv/bin/ruff check .

@@ -1,0 +1,220 @@
+"""Jor-El alone, under conditions that break queues."""
+
+import asyncio
+import contextlib
+import json
+import os
+import sys
+import time
+
+from benchmarks.races import backlog
+from benchmarks.stage import CONFIG, PROJECT, Shortfall, body, check_exactly, spread, staged
+from tests.support.google_emulator import google_emulator
+from tests.support.postgres_proxy import PostgresProxy
+
+_DAY = {"delay": "86400"}
+
+
+async def _store(stage, count, attributes):
+    """Stores messages in runs that the broker can hold, and returns their rate."""
+    took = 0.0
+    for first in range(0, count, 50_000):
+        stage.ingress.offer([stage.message(body(n, 256), attributes) for n in range(first, min(first + 50_000, count))])
+        started = time.time()
+        await stage.until(lambda: not stage.ingress.unacked, 120, "end of storing")
+        took += stage.broker.last_ack - started
+    return count / took
+
+
+async def _multiply(stage, times):
+    """Copies the stored rows in SQL, with due times spread over a month, since that is quicker than sending them."""
+
+    def copy():
+        with stage.connect(autocommit=True) as connection:
+            connection.execute("CREATE TEMPORARY TABLE seed AS SELECT * FROM outbox")
+            for number in range(1, times):
+                connection.execute(
+                    """
+                    INSERT INTO outbox (lane, due, place, position, message)
+                    SELECT lane, due + %(later)s, int8send(due + %(later)s) || substr(place, 9), position, message
+                    FROM seed
+                    """,
+                    {"later": number * 30 * 86_400_000_000 // times},
+                )
+            connection.execute("VACUUM ANALYZE outbox")
+            connection.execute("CHECKPOINT")
+
+    await asyncio.to_thread(copy)
+
+
+async def blocked_vacuum(system, seconds=60):
+    """1,000 a second beside 1,000,000 that wait, while a long transaction keeps every dead row."""
+    async with staged() as stage:
+        await stage.start(system)
+        await _store(stage, 100_000, _DAY)
+        await _multiply(stage, 10)
+        with stage.connect() as long:
+            long.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            long.execute("SELECT pg_current_xact_id()")
+            return spread(await stage.steady_load(seconds, 1_000)) | {"peak MB": stage.peak_mb}
+
+
+async def ten_million(system):
+    async with staged() as stage:
+        await stage.start(system)
+        empty, before = await _store(stage, 200_000, _DAY), stage.memory_mb()
+        await _multiply(stage, 50)
+        full = await _store(stage, 200_000, {"delay": "1000000"})
+        return {
+            "store/s empty": empty,
+            "store/s full": full,
+            "%": 100 * full / empty,
+            "MB empty": before,
+            "MB full": stage.memory_mb(),
+        }
+
+
+async def one_instant(system, count=1_000_000):
+    async with staged() as stage:
+        await stage.start(system)
+        due = time.time() + 5 + count / 30_000
+        await _store(stage, count, {"deliver-at": f"{due:.3f}"})
+        if time.time() > due:
+            raise Shortfall("storing took longer than was allowed for it")
+        marks, memory = [due], []
+        for tenth in range(1, 11):
+            await stage.until(lambda share=tenth * count // 10: stage.broker.published >= share, 300, "drain")
+            marks.append(time.time())
+            memory.append(stage.memory_mb())
+        check_exactly([int(message.data[:9]) for _, message in stage.broker.take_outputs()], range(count))
+        halves = {"first half/s": count / 2 / (marks[5] - due), "second half/s": count / 2 / (marks[10] - marks[5])}
+        return halves | {"MB after 10%": memory[0], "MB at the end": memory[-1]}
+
+
+async def soak(system, minutes=15):
+    """5,000 a second, one in five with a key of its own. Prints each minute, and returns the fifth and the last."""
+    async with staged() as stage:
+        await stage.start(system, CONFIG + "dedup-window: 30s\ntrace-window: 30s\n")
+        rows = []
+        for minute in range(1, minutes + 1):
+
+            def attributes(number, minute=minute):
+                return {} if number % 5 else {"message-type": "last", "aggregation-id": f"{minute}-{number}"}
+
+            stage.broker.published = 0
+            late = spread(await stage.steady_load(60, 5_000, (0.2, 0.5, 1), attributes))
+            with stage.connect() as connection:
+                [size] = connection.execute("SELECT pg_database_size(current_database()) / 1e6").fetchone()
+            rows.append({"database MB": float(size), "MB": stage.memory_mb(), "p99 ms": late["p99 ms"]})
+            print(f"minute {minute}:", *(f"{value:,.0f} {name}" for name, value in rows[-1].items()), file=sys.stderr)
+        shown = {"at 5": rows[min(4, minutes - 1)], "at the end": rows[-1]}
+        return {f"{name} {when}": value for when, row in shown.items() for name, value in row.items()}
+
+
+async def stuck_topic(system):
+    """Another topic's lateness, with 60,000 messages behind one that is missing."""
+    async with staged() as stage:
+        await stage.start(system)
+        stage.broker.missing = f"{PROJECT}/topics/cancel-topic"
+        await _store(stage, 60_000, {"delay": "0", "message-type": "cancel"})
+        return spread(await stage.steady_load(5, 1_000, (1,)))
+
+
+async def _checked_backlog(stage, hold, messages):
+    figures, sent = await backlog(stage, hold, messages, len(messages))
+    check_exactly([int(message.data[:9]) for _, message in sent], range(len(messages)))
+    return figures
+
+
+async def many_routes(system, routes=1_000, count=50_000):
+    async with staged() as stage:
+        await stage.start(
+            system, CONFIG + "".join(f"  - {{message-type: t{n}, topic-name: topic-{n}}}\n" for n in range(routes))
+        )
+        return await _checked_backlog(
+            stage, 9, [(body(n, 256), {"message-type": f"t{n % routes}"}) for n in range(count)]
+        )
+
+
+async def ordering_keys(system, keys=10_000, count=30_000):
+    async with staged() as stage:
+        await stage.start(system)
+        return await _checked_backlog(stage, 4, [(body(n, 256), {}, f"key-{n % keys}") for n in range(count)])
+
+
+class _SlowProxy(PostgresProxy):
+    async def _copy(self, reader, writer):
+        with contextlib.suppress(OSError), contextlib.closing(writer):
+            while data := await reader.read(1 << 20):
+                await asyncio.sleep(0.001)
+                writer.write(data)
+
+
+async def slow_network(system, count=50_000):
+    """20 ms added to each publish and ack, and 1 ms each way to Postgres."""
+    async with staged() as stage, _SlowProxy(stage.url) as proxy:
+        stage.url, stage.broker.latency = proxy.url, 0.02
+        await stage.start(system)
+        figures = await _checked_backlog(stage, 6, [(body(n, 256), {}) for n in range(count)])
+        stage.broker.published = 0
+        return figures | spread(await stage.steady_load(5, 1_000, (1,)))
+
+
+async def _with_pipelines(stage, system, count):
+    subscriptions = [await stage.subscribe(f"team{n}") for n in range(1, count)]
+    entries = [
+        f"  team{n}: {{ingress-subscription: team{n}-subs, default: {{topic-name: out}}}}\n" for n in range(1, count)
+    ]
+    await stage.start(system, CONFIG + "pipelines:\n" + "".join(entries))
+    return subscriptions
+
+
+async def idle(system, pipelines=1, seconds=15):
+    async with staged() as stage:
+        await _with_pipelines(stage, system, pipelines)
+        await asyncio.sleep(2)
+        before = stage.cpu_seconds()
+        await asyncio.sleep(seconds)
+        replica, postgres = (
+            100 * (now - then) / seconds for now, then in zip(stage.cpu_seconds(), before, strict=True)
+        )
+        return {"replica % of a core": replica, "Postgres % of a core": postgres, "MB": stage.memory_mb()}
+
+
+async def beside_a_flood(system, count=200_000):
+    """One pipeline's lateness while another stores a flood."""
+    async with staged() as stage:
+        [quiet] = await _with_pipelines(stage, system, 2)
+        stage.ingress.offer([stage.message(body(n, 256), _DAY) for n in range(count)])
+        return spread(await stage.steady_load(3, 200, (0.2,), into=quiet))
+
+
+async def original(system, scale=1.0):
+    """The original Jor-El's published test, on five replicas and Google's emulator."""
+    async with staged() as stage:
+        with google_emulator(stage.folder) as address:
+
+            async def jorel(*arguments):
+                environment = os.environ | {
+                    "PUBSUB_EMULATOR_HOST": address,
+                    "NO_GCE_CHECK": "true",
+                    "JOR_EL_CONFIG": "config.yaml",
+                }
+                process = await asyncio.create_subprocess_exec(
+                    sys.executable,
+                    "-m",
+                    "jorel",
+                    *arguments,
+                    cwd=stage.folder,
+                    env=environment,
+                    stdout=asyncio.subprocess.PIPE,
+                )
+                return (await process.communicate())[0]
+
+            (stage.folder / "config.yaml").write_text(CONFIG)
+            await jorel("setup")
+            await stage.start(system, replicas=5, PUBSUB_EMULATOR_HOST=address)
+            await asyncio.sleep(8)
+            report = json.loads(await jorel("load", "--original", "--scale", str(scale), "--json"))
+        counts = {name: report[name] for name in ("sent", "received", "repeated", "early")}
+        return counts | {f"{name} ms": value for name, value in report["lateness_ms"].items()}
