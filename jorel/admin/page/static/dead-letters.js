@@ -19,7 +19,7 @@ export async function deadLetters(context) {
   const page = await get("dead-letters", { ...filter, cursor: query.cursor, limit: 50 });
   const columns = [
     ["When", (each) => when(each.created, now), "wide"],
-    ["Route", (each) => routeName(each.route), "wide"],
+    ["Route", (each) => routeName(each.route), "text wide"],
     ["Key", (each) => keyLink(context, each.attributes["aggregation-id"]), "text"],
     ["Reason", reasonOf, "text"],
     ["", (each) => viewButton(context, each.id), "number"],

@@ -57,11 +57,14 @@ function tiles(context, routes, charts) {
     html("section", { class: "card tile", "aria-label": label }, muted(label), html("strong", { class: tone }, figure), muted(note));
   const oldest = Math.max(0, ...routes.map((route) => route.oldest_overdue_seconds));
   const latest = charts.last_hour.slice(-2).findLast((minute) => minute.lateness_p99_ms);
+  const windows = total("windows")
+    ? `and ${whole(total("in_windows"))} in ${counted(total("windows"), "window")}`
+    : "no open windows";
   const newlyDead = sum(charts.last_hour.map((minute) => minute.dead));
   return html(
     "div",
     { class: "tiles" },
-    tile("Waiting", whole(total("waiting")), `and ${whole(total("in_windows"))} in ${counted(total("windows"), "window")}`),
+    tile("Waiting", whole(total("waiting")), windows),
     tile("Overdue", whole(total("overdue")), oldest ? `the oldest by ${duration(oldest)}` : "nothing is past due", routes.some(isLate) && "warn"),
     tile("Sent a second", perSecond(total("sent_per_second")), `${perSecond(total("received_per_second"))} received`),
     latest
@@ -81,7 +84,7 @@ function routeTable({ link, now, action }, routes, charts) {
   const linked = (count, view, { route }, tone) =>
     count ? html("a", { href: link(view, { route }), class: tone }, whole(count)) : muted("0");
   const topics = (route) => [...new Set(route.lanes.map((lane) => shortName(lane.topic)))].join(", ");
-  const hour = ({ route }) => charts.routes.find((each) => each.route === route)?.sent ?? [0, 0];
+  const hour = ({ route }) => charts.routes.find((each) => each.route === route)?.sent ?? [0, 0, 0];
   const toggle = ({ pipeline, route, paused }) => {
     const verb = paused ? "Resume" : "Pause";
     const work = async () => {
@@ -97,7 +100,8 @@ function routeTable({ link, now, action }, routes, charts) {
     ["Overdue", (each) => linked(each.overdue, "waiting", each, isLate(each) && "warn"), "number"],
     ["Next due", (each) => (each.next_due ? when(each.next_due, now) : muted("–")), "wide"],
     ["Sent a second", (each) => perSecond(each.sent_per_second), "number wide"],
-    ["Last hour", (each) => sparkline(hour(each), `${whole(sum(hour(each)))} sent in the last hour`), "wide"],
+    // Without the current minute, which is not yet full and would look like a drop.
+    ["Last hour", (each) => sparkline(hour(each).slice(0, -1), `${whole(sum(hour(each)))} sent in the last hour`), "wide"],
     ["Dead letters", (each) => linked(each.dead_letters, "dead-letters", each, "bad"), "number wide"],
     ["", (each) => each.route !== "" && toggle(each), "number"],
   ];

@@ -53,5 +53,5 @@ function due(span, step, slots, tickOf) {
   const summary = `${counted(total, "output")}, by the ${step}`;
   return total
     ? card(title, muted(summary), barChart(bars, countScale, summary))
-    : card(title, null, empty(`Nothing falls due in the next ${span}`, "Delayed outputs show here. A window's do once it has fired."));
+    : card(title, null, empty(`Nothing falls due in the next ${span}`, "Delayed outputs show here. Open windows are not counted."));
 }

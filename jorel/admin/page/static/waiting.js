@@ -26,7 +26,7 @@ export function waitingTable(context, items, lastColumn) {
   const columns = [
     ["Due", (each) => (each.due ? when(each.due, context.now) : muted("on a count or flush"))],
     ["Key", (each) => [keyLink(context, each.aggregation_id), html("small", {}, text(each.message_type ?? ""))], "text"],
-    ["Route", (each) => text(each.route), "text"],
+    ["Route", (each) => text(each.route), "text wide"],
     ["Bound for", destination, "wide"],
     ["Published", (each) => each.publish_time && when(each.publish_time, context.now), "wide"],
     lastColumn ?? ["Bytes", (each) => whole(each.size), "number wide"],
