@@ -13,6 +13,8 @@ CONFIG = """
 default: {topic-name: out}
 routing:
   - {message-type: order, topic-name: orders}
+pipelines:
+  billing: {default: {topic-name: invoices}}
 """
 MARKUP = "<img src=x onerror=alert(1)><b>&amp;#?\"'"
 
@@ -56,6 +58,12 @@ async def test_the_link_that_dev_prints_opens_the_page_and_nothing_shows_without
 
 async def test_an_operator_sees_what_waits_and_steers_it(world, page):
     replica = await signed_in(world, page)
+    await page.get_by_label("Pipeline").select_option("billing")
+    await expect(page.locator("tbody tr")).to_have_count(1)
+    await press(page, "Pause default")
+    await expect(page.get_by_role("heading", name="1 route paused")).to_be_visible()
+    await page.get_by_label("Pipeline").select_option("default")
+    await expect(page.locator("tbody tr")).to_have_count(2)
     await press(page, "Pause default")
     await expect(page.get_by_role("button", name="Resume default")).to_be_visible()
     orders = [message(f"order {n}", delay=1800, message_type="order", aggregation_id=n) for n in range(60)]
@@ -65,6 +73,7 @@ async def test_an_operator_sees_what_waits_and_steers_it(world, page):
     assert not world.received["out"]
     await press(page, "Resume default")
     await world.outputs("out", 3)
+    assert world.sql("SELECT pipeline FROM routes WHERE paused") == [("billing",)]
 
     await page.get_by_role("link", name="60").click()
     await expect(page.locator("tbody tr")).to_have_count(50)

@@ -43,7 +43,8 @@ async function refresh() {
   try {
     const { name, query } = place();
     const status = await get("status");
-    const pipeline = status.pipelines.find((each) => each.name === query.pipeline) ?? status.pipelines[0];
+    const named = (wanted) => status.pipelines.find((each) => each.name === wanted);
+    const pipeline = named(query.pipeline) ?? named("default") ?? status.pipelines[0];
     if (!pipeline) throw new Error("no pipeline has started yet");
     const routes = status.routes.filter((route) => route.pipeline === pipeline.name);
     const context = { status, pipeline, routes, now: status.now, query, link, action };
