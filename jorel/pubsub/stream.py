@@ -98,7 +98,7 @@ async def _within(seconds: float, wait: Callable[[], Any]) -> None:
 
 def _decode(response: Any) -> tuple[list[Message], list[str]]:
     messages, ack_ids = [], []
-    for received in response.received_messages:
+    for received in response.received_messages[:]:
         message = received.message
         attributes, stamp = message.attributes, message.publish_time
         published = stamp.seconds * 1_000_000 - (-stamp.nanos // 1_000)

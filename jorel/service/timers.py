@@ -1,5 +1,6 @@
 """Firing windows: sleep until a key wakes, and take a turn."""
 
+import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -13,11 +14,12 @@ from jorel.service.storage import Storage
 from jorel.store import fire
 from jorel.store.database import Unavailable
 from jorel.store.effects import Applied
-from jorel.store.fire import Held, TurnFailed
+from jorel.store.fire import Held, Turn, TurnFailed
 
 log = structlog.get_logger()
 
-_KEYS_A_TURN = 1_000
+_KEYS_A_TURN = 600
+_TURNS_IN_A_ROW = 10  # before handovers and starved keys are seen to
 _BREATHER = 2 * MILLISECOND
 _WHILE_LOCKED = 20 * MILLISECOND
 _STARVED_AFTER = 200 * MILLISECOND
@@ -46,9 +48,13 @@ class Timers:
 
     async def _take_turn(self, since: int) -> None:
         storage, pipeline = self._storage, self._pipeline
-        turn = await storage.run(fire.fire_due, pipeline, self._limit, since)
-        self._on_applied(turn.applied)
-        if turn.fired < self._limit:
+        turn = await self._turn(since)
+        if turn.fired == self._limit:
+            # One turn is worked out while Postgres stores the other.
+            for result in await asyncio.gather(self._catch_up(since), self._catch_up(since), return_exceptions=True):
+                if result:
+                    raise result
+        else:
             self.alarm.snooze(storage.now() + (_WHILE_LOCKED if turn.skipped and not turn.fired else _BREATHER))
         self._limit = min(2 * self._limit, _KEYS_A_TURN)
         if turn.skipped and storage.now() > max(turn.skipped, self._waited) + _STARVED_AFTER:
@@ -58,6 +64,16 @@ class Timers:
             self._waited = storage.now()
         while turn.handovers and (moved := await storage.run(fire.hand_over, pipeline)):
             self._on_applied(moved)
+
+    async def _turn(self, since: int) -> Turn:
+        turn = await self._storage.run(fire.fire_due, self._pipeline, self._limit, since)
+        self._on_applied(turn.applied)
+        return turn
+
+    async def _catch_up(self, since: int) -> None:
+        for _ in range(_TURNS_IN_A_ROW):
+            if (await self._turn(since)).fired < _KEYS_A_TURN:
+                return
 
     async def _narrow_down(self, failure: TurnFailed, since: int) -> None:
         """Halves the turn until the key at fault is alone, and then sets that one aside for a while."""

@@ -3,7 +3,6 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 from psycopg import postgres
@@ -23,13 +22,17 @@ class _Array:
 
 
 def byteas(values: Sequence[bytes | None], element: str = "bytea") -> _Array:
-    lengths = [_NULL if value is None else _length(len(value)) for value in values]
-    present = [value or b"" for value in values]
-    return _array(element, len(values), chain.from_iterable(zip(lengths, present, strict=True)))
+    parts: list[Any] = [b""] * (2 * len(values) + 1)
+    if None in values:
+        parts[1::2] = [_NULL if value is None else _length(len(value)) for value in values]
+        parts[2::2] = [value or b"" for value in values]
+    else:
+        parts[1::2], parts[2::2] = map(_length, map(len, values)), values  # type: ignore[arg-type]
+    return _array(element, len(values), parts)
 
 
 def bigints(values: Sequence[int | None]) -> _Array:
-    return _array("int8", len(values), [_NULL if value is None else _bigint(8, value) for value in values])
+    return _array("int8", len(values), [b"", *[_NULL if value is None else _bigint(8, value) for value in values]])
 
 
 def texts(values: Sequence[str]) -> _Array:
@@ -41,8 +44,10 @@ def tids(values: Sequence[bytes]) -> _Array:
     return byteas(values, "tid")
 
 
-def _array(element: str, count: int, parts: Any) -> _Array:
-    return _Array(element, b"".join(chain([_header(1, 1, postgres.types[element].oid, count, 1)], parts)))
+def _array(element: str, count: int, parts: list[bytes]) -> _Array:
+    """The first part is room for the header."""
+    parts[0] = _header(1, 1, postgres.types[element].oid, count, 1)
+    return _Array(element, b"".join(parts))
 
 
 class _ArrayDumper(Dumper):

@@ -16,6 +16,8 @@ from jorel.core.windows.model import (
 )
 from jorel.core.windows.window import Window, next_alarm, next_flush
 
+_SUPERSEDED = Outcome.SUPERSEDED  # looking up an enum's member is slow, and this is needed for every message
+
 
 def arrive(state: KeyState, arrival: Arrival, windows: Catalog, plan: Plan) -> None:
     member = arrival.member
@@ -65,7 +67,10 @@ def keep_only_last(queue: Queue, pane: Pane, plan: Plan) -> None:
     last = members[-1]
     if last.message.position != pane.last:
         last = next(member for member in reversed(members) if member.message.position == pane.last)
-    plan.outcomes[Outcome.SUPERSEDED, queue.route] += [each.message for each in members if each is not last]
+    superseded = plan.outcomes[_SUPERSEDED, queue.route]
+    for member in members:
+        if member is not last:
+            superseded.append(member.message)
     plan.members_added[queue.route] -= len(members) - 1
     queue.members = [
         Member(last.message, pane.version, pane.opened, pane.start, pane.size, None, pane.count, None, pane.label)
