@@ -4,11 +4,12 @@ import asyncio
 import dataclasses
 from difflib import get_close_matches
 
+from pydantic import TypeAdapter, ValidationError
+
 from jorel.admin import tallies
 from jorel.admin.controls import OPERATOR
-from jorel.admin.inputs import Ambiguous, Name, NotFound, RouteName, RouteScope
+from jorel.admin.inputs import Ambiguous, Name, NotFound, RouteName, RouteScope, first_problem
 from jorel.admin.views import View
-from jorel.config.values import Topic, resource_path
 from jorel.core.message import position
 from jorel.errors import JorelError
 from jorel.store import lanes, steer
@@ -39,7 +40,7 @@ class RouteFlushed(View):
 class Reroute(RouteScope):
     old: Name
     """A topic's short name, or projects/P/topics/T."""
-    new: Topic
+    new: Name
     """The same. A short name is in the old topic's project."""
 
 
@@ -149,7 +150,13 @@ def _short(topic: str) -> str:
 
 
 def _new_topic(old: str, new: str) -> str:
-    if (path := resource_path(old.split("/")[1], "topic", new)) == old:
+    from jorel.config.values import Topic, resource_path  # slow to import, and no other operation needs it
+
+    try:
+        path = resource_path(old.split("/")[1], "topic", TypeAdapter(Topic).validate_python(new))
+    except ValidationError as error:
+        raise JorelError(first_problem(error.errors())) from None
+    if path == old:
         raise JorelError("the old topic and the new one are the same")
     return path
 
