@@ -18,6 +18,7 @@ from jorel.errors import JorelError
 from jorel.store.database import Database, Unavailable
 
 PREFIX = "/api/v1"
+MAX_BODY_BYTES = 256_000
 
 
 class Problem(View):
@@ -62,6 +63,7 @@ def create_api(database: Database, token: str, pipeline_named: Callable[[str], P
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
+        max_body_size=MAX_BODY_BYTES,
         generate_unique_id_function=lambda route: route.name,
         exception_handlers={RequestValidationError: _malformed, JorelError: _refused},
     )

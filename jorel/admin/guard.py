@@ -1,18 +1,13 @@
-"""What stands before the API: the token is checked before anything is read, and a body may be only so large."""
+"""What stands before the API: the token is checked before anything is read."""
 
-import asyncio
 import hashlib
 import hmac
 
 from starlette.datastructures import Headers
-from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-MAX_BODY_BYTES = 256_000
-_BODY_SECONDS = 10
 _ON_EVERY_ANSWER = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
-_TOO_LARGE = f"the request's body is over {MAX_BODY_BYTES:,} bytes"
 
 
 class Guard:
@@ -32,7 +27,7 @@ class Guard:
             detail = "send the admin token as `Authorization: Bearer TOKEN`"
             refusal = JSONResponse({"detail": detail}, 401, {"www-authenticate": "Bearer"})
             return await refusal(scope, receive, send_marked)
-        return await self._app(scope, _limited(receive), send_marked)
+        return await self._app(scope, receive, send_marked)
 
     def _admits(self, authorization: str) -> bool:
         scheme, _, token = authorization.partition(" ")
@@ -44,20 +39,3 @@ class Guard:
 def _digest(token: bytes) -> bytes:
     """Digests are compared, so that the time taken does not tell the token's length either."""
     return hashlib.sha256(token).digest()
-
-
-def _limited(receive: Receive) -> Receive:
-    size, deadline = 0, asyncio.get_running_loop().time() + _BODY_SECONDS
-
-    async def limited() -> Message:
-        nonlocal size
-        try:
-            async with asyncio.timeout_at(deadline):
-                message = await receive()
-        except TimeoutError:
-            raise HTTPException(408, "the request's body took too long to arrive") from None
-        if (size := size + len(message.get("body", b""))) > MAX_BODY_BYTES:
-            raise HTTPException(413, _TOO_LARGE)
-        return message
-
-    return limited

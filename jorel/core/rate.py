@@ -3,10 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from jorel.core.times import MILLISECOND
+from jorel.core.times import MILLISECOND, SECOND
 
 # Slots that went unused for longer than this are gone, so a backlog never leaves in a burst.
 _SAVED_UP = 50 * MILLISECOND
+# A claim reads the clock before it waits for its turn, so its now can be this far behind the last claim's.
+_STALE = 10 * SECOND
 
 
 @dataclass(frozen=True)
@@ -22,4 +24,4 @@ class Rate:
 
     def _start(self, next_slot: int, now: int) -> int:
         # A slot further off than a period was set under a slower limit.
-        return now if next_slot > now + self.per else max(next_slot, now - _SAVED_UP)
+        return now if next_slot > now + self.per + _STALE else max(next_slot, now - _SAVED_UP)

@@ -20,7 +20,8 @@ async def replay(
         by_pipeline[name].append(letter_id)
     dead_again = 0
     for name, ids in by_pipeline.items():
-        plan = plan_replay([letters[letter_id][1] for letter_id in ids], partial(pipeline_named, name), tx.now)
+        own = [letters[letter_id][1] for letter_id in ids]
+        plan = await tx.meanwhile(partial(plan_replay, own, partial(pipeline_named, name), tx.now))
         windows = {}
         if plan.arrivals:
             await versions.register(tx, pipeline_named(name))

@@ -10,8 +10,7 @@ import httpx
 import pytest
 import uvicorn
 
-from jorel.admin.api import create_api
-from jorel.admin.guard import MAX_BODY_BYTES
+from jorel.admin.api import MAX_BODY_BYTES, create_api
 from jorel.store.database import Database
 from tests.support.admin import TOKEN
 from tests.support.timeline import pipeline, published, route

@@ -1,0 +1,102 @@
+"""How quickly the operations answer with 1,000,000 messages waiting and 100,000 dead letters.
+
+    .venv/bin/python benchmarks/operations.py seed FOLDER
+    .venv/bin/python benchmarks/operations.py measure FOLDER
+
+FOLDER holds a private Postgres. Measuring replays the dead letters, so seed a new folder to measure again.
+"""
+
+import asyncio
+import os
+import random
+import socket
+import statistics
+import subprocess
+import sys
+import time
+from contextlib import aclosing
+from pathlib import Path
+
+import httpx
+import uvicorn
+
+from jorel.admin.api import create_api
+from jorel.config import parse_config
+from jorel.core.message import Message, position
+from jorel.dev.cluster import Cluster
+from jorel.store import health, ledger, startup
+from jorel.store.database import Database
+from jorel.store.ingest import ingest
+
+WAITING, DEAD, BATCH, ROUTES, TRIES = 1_000_000, 100_000, 2_000, 4, 10
+CONFIG = f"""
+project-id: benchmark
+ingress-subscription: ingress-subs
+default: {{topic-name: out}}
+routing: [{", ".join(f"{{message-type: t{n}, topic-name: out}}" for n in range(1, ROUTES))}]
+"""
+PIPELINE = parse_config(CONFIG).pipeline
+
+
+async def seed(database: Database) -> None:
+    """Bodies of 200 bytes, due over a day. A fifth have a key, and one key is in every batch."""
+    await startup.upgrade(database)
+    await database.run(health.register, PIPELINE)
+    draw = random.Random(1)
+    for start in range(0, WAITING + DEAD, BATCH):
+        now, batch = database.now(), []
+        for number in range(start, start + BATCH):
+            attributes = {"message-type": f"t{number % ROUTES}"}
+            if number < WAITING:
+                attributes["delay"] = str(draw.randrange(0, 86_400, 10))
+            if not number % 5:
+                attributes["aggregation-id"] = f"order-{number}" if number % BATCH else "hot"
+            batch.append(Message(b"x" * 200, attributes, "", now, position(now, str(number))))
+        await database.run(ingest, PIPELINE, "seed", [each.position for each in batch], PIPELINE.plan(batch, now))
+        if not (start + BATCH) % (25 * BATCH):
+            await database.run(ledger.fold, 0)
+
+
+async def measure(database: Database, folder: Path) -> None:
+    app = create_api(database, "token", lambda _: PIPELINE)
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        serving = asyncio.create_task(server.serve([listener]))
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/api/v1/"
+        async with httpx.AsyncClient(base_url=url, headers={"authorization": "Bearer token"}, timeout=60) as client:
+            routes = (await client.get("status")).json()["routes"]
+            print({name: sum(each[name] for each in routes) for name in ("waiting", "overdue", "dead_letters")})
+            for path in ("status", "charts", "waiting", "trace?id=order-500005", "trace?id=hot", "dead-letters"):
+                times = []
+                for _ in range(TRIES):
+                    started = time.perf_counter()
+                    (await client.get(path)).raise_for_status()
+                    times.append(1000 * (time.perf_counter() - started))
+                print(f"GET {path}: median {statistics.median(times):.0f} ms, worst {max(times):.0f} ms")
+        server.should_exit = True
+        await serving
+    (folder / "config.yaml").write_text(CONFIG)
+    print(f"jorel --help: {min(_command(database, folder, '--help') for _ in range(3)):.2f} s")
+    print(f"jorel status: {_command(database, folder, 'status'):.2f} s")
+    seconds = _command(database, folder, "dead-letters", "replay", "--all", "--yes", "--set", "delay=1h")
+    left = await database.run(lambda tx: tx.value("SELECT count(*) FROM dead_letters"))
+    print(f"replay: {(sum(each['dead_letters'] for each in routes) - left) / seconds:,.0f} a second, start included")
+
+
+def _command(database: Database, folder: Path, *arguments: str) -> float:
+    started, variables = time.perf_counter(), os.environ | {"JOR_EL_POSTGRES_URL": database.url}
+    command = [sys.executable, "-m", "jorel", *arguments]
+    subprocess.run(command, cwd=folder, env=variables, check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - started
+
+
+async def main(step: str, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    with Cluster(folder) as cluster:
+        async with aclosing(Database(cluster.url)) as database:
+            await {"seed": lambda: seed(database), "measure": lambda: measure(database, folder)}[step]()
+
+
+if __name__ == "__main__":
+    asyncio.run(main(sys.argv[1], Path(sys.argv[2]).resolve()))
