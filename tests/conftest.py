@@ -1,3 +1,4 @@
+import contextlib
 import os
 import secrets
 import shutil
@@ -8,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from jorel.dev.cluster import Cluster
+from tests.support.pgbouncer import pgbouncer
 
 # No test, and no process that a test starts, may reach Google, look for credentials or use the developer's database.
 for name in [name for name in os.environ if name.startswith("JOR_EL_") and name != "JOR_EL_POSTGRES_TEST_URL"]:
@@ -27,6 +29,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--pgbouncer", action="store_true", help="reach each test's database through PgBouncer")
+
+
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
     """This worker's Postgres. A test that crashes or freezes one starts a `Cluster` of its own."""
@@ -44,7 +50,9 @@ def database_url(request):
     name = f"jorel_test_{secrets.token_hex(6)}"
     with psycopg.connect(server, autocommit=True) as connection:
         connection.execute(f"CREATE DATABASE {name}")
-    yield _with_database(server, name)
+    url = _with_database(server, name)
+    with pgbouncer(url) if request.config.getoption("pgbouncer") else contextlib.nullcontext(url) as given:
+        yield given
     with psycopg.connect(server, autocommit=True) as connection:
         connection.execute(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
 

@@ -44,7 +44,7 @@ class Document:
         if node.tag.startswith("!"):
             raise Unreadable(line, f"a value that starts with ! needs quotes around it ({node.tag})")
         if isinstance(node, yaml.ScalarNode):
-            return node.value if node.style else Bare(node.value) if node.value else None
+            return _text(node) if node.style else Bare(node.value) if node.value else None
         if isinstance(node, yaml.SequenceNode):
             return [self._convert(item, (*location, index), _line(item)) for index, item in enumerate(node.value)]
         pairs = self._pairs(node, len(location))
@@ -66,7 +66,7 @@ class Document:
                     (_line(key), f"{key.value!r} is repeated; it is first on line {_line(pairs[key.value][0])}")
                 )
             else:
-                pairs[key.value] = key, value
+                pairs[_text(key)] = key, value
         return merged | pairs
 
 
@@ -111,6 +111,14 @@ def _explain(error: yaml.MarkedYAMLError) -> str:
         return "not valid YAML: check the indentation and the space after each key, and quote a value that holds ': '"
     context = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
     return f"not valid YAML: {problem}{context}"
+
+
+def _text(node: yaml.Node) -> str:
+    """JSON, which is YAML too, escapes an emoji as two halves. PyYAML leaves them apart."""
+    try:
+        return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeDecodeError:
+        raise Unreadable(_line(node), "a \\u escape here is only half of a character") from None
 
 
 def _line(node: yaml.Node) -> int:

@@ -29,7 +29,9 @@ async def settle(tx: Transaction, lease: Lease, result: Result) -> tuple[Applied
         return Applied(lane.pipeline, plan), 0
     plan.outcomes[Outcome.SENT, lane.route] = [lease.messages[index] for index in result.sent]
     ledger = Ledger.of(tx, lane.pipeline)
-    ledger.count_lateness(lane.route, [lease.messages[index].due for index in result.sent])
+    ledger.count_lateness(
+        lane.route, [max(each.due, each.publish_time) for each in plan.outcomes[Outcome.SENT, lane.route]]
+    )
     ledger.count_waiting(lane.route, [lease.messages[index].due for index in removed], -1)
     plan.dead = [
         DeadLetter(

@@ -135,7 +135,8 @@ class World:
     # The database.
 
     def sql(self, statement, *parameters):
-        with psycopg.connect(self.database_url, autocommit=True, options="-c search_path=jorel") as connection:
+        with psycopg.connect(self.database_url, prepare_threshold=None) as connection:
+            connection.execute("SET LOCAL search_path = jorel")
             cursor = connection.execute(statement, parameters or None)
             return cursor.fetchall() if cursor.description else None
 
