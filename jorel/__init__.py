@@ -16,6 +16,8 @@ __all__ = [
     "Sent",
     "StepPlugin",
     "load_config",
+    "migrates_settings",
+    "migrates_state",
     "parse_config",
 ]
 
@@ -29,6 +31,8 @@ _HOMES = {
     "Result": "jorel.library",
     "Sent": "jorel.core.simulator",
     "Message": "jorel.core.message",
+    "migrates_settings": "jorel.core.migrators",
+    "migrates_state": "jorel.core.migrators",
     "ReducerPlugin": "jorel.core.plugins",
     "StepPlugin": "jorel.core.plugins",
 }
@@ -36,6 +40,7 @@ _HOMES = {
 if TYPE_CHECKING:
     from jorel.config import Config, load_config, parse_config
     from jorel.core.message import Message
+    from jorel.core.migrators import migrates_settings, migrates_state
     from jorel.core.plan import DeadLetter
     from jorel.core.plugins import ReducerPlugin, StepPlugin
     from jorel.core.simulator import Sent

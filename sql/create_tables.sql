@@ -26,6 +26,37 @@ CREATE TABLE jorel.pipelines (
 
 COMMENT ON TABLE jorel.pipelines IS 'How far ingest has got on any replica, and the settings of the replica that started last';
 
+CREATE TABLE jorel.catalog (
+    pipeline TEXT COLLATE "C" NOT NULL,
+    owner TEXT COLLATE "C" NOT NULL,
+    version INTEGER,
+    outline BYTEA NOT NULL,
+    plugins BYTEA,
+    in_file_at BIGINT DEFAULT 0 NOT NULL,
+    running_at BIGINT DEFAULT 0 NOT NULL,
+    attention TEXT,
+    attention_at BIGINT DEFAULT 0 NOT NULL,
+    PRIMARY KEY (pipeline)
+);
+
+COMMENT ON TABLE jorel.catalog IS 'Whether the file or the API owns each pipeline, and what replicas last reported of it';
+
+COMMENT ON COLUMN jorel.catalog.plugins IS 'The plugin versions that its stored state was last migrated to';
+
+CREATE TABLE jorel.pipeline_versions (
+    pipeline TEXT COLLATE "C" NOT NULL,
+    version INTEGER NOT NULL,
+    created BIGINT NOT NULL,
+    note TEXT NOT NULL,
+    document BYTEA NOT NULL,
+    plugins BYTEA NOT NULL,
+    PRIMARY KEY (pipeline, version)
+);
+
+COMMENT ON TABLE jorel.pipeline_versions IS 'Every version of each managed pipeline';
+
+COMMENT ON COLUMN jorel.pipeline_versions.plugins IS 'The plugin versions that its settings are written for';
+
 CREATE TABLE jorel.routes (
     pipeline TEXT COLLATE "C" NOT NULL,
     name TEXT COLLATE "C" NOT NULL,

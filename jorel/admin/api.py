@@ -12,7 +12,9 @@ from fastapi.security import HTTPBearer
 from jorel.admin import charts, controls, dead_letters, routes, status, trace, waiting
 from jorel.admin.guard import Guard
 from jorel.admin.inputs import MAX_ID, Ambiguous, KeyName, NotFound, RouteName, RouteScope, Scope, first_problem
+from jorel.admin.pipeline_api import add_pipelines
 from jorel.admin.views import View
+from jorel.config import Config
 from jorel.core.pipeline import Pipeline
 from jorel.errors import JorelError
 from jorel.store.database import Database, Unavailable
@@ -52,7 +54,9 @@ _PROBLEMS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def create_api(database: Database, token: str, pipeline_named: Callable[[str], Pipeline]) -> FastAPI:
+def create_api(
+    database: Database, token: str, pipeline_named: Callable[[str], Pipeline], file: Config | None = None
+) -> FastAPI:
     """Every path of this app needs the token, so what is open belongs in an app that mounts it."""
     if not token:
         raise JorelError("the API needs an admin token")
@@ -73,6 +77,8 @@ def create_api(database: Database, token: str, pipeline_named: Callable[[str], P
     _add_questions(router, database)
     _add_actions(router, database)
     _add_dead_letters(router, database, pipeline_named)
+    if file:
+        add_pipelines(router, database, file)
     api.include_router(router)
     return api
 

@@ -37,6 +37,7 @@ _ROUTE_GAUGES: dict[str, tuple[str, Callable[[RouteStatus], float]]] = {
 }
 _PIPELINE_GAUGES: dict[str, tuple[str, Callable[[PipelineStatus], float]]] = {
     "jorel_ingest_behind_seconds": ("Time since any replica kept up with input.", lambda each: each.ingest_lag_seconds),
+    "jorel_needs_attention": ("1 while a replica cannot run the pipeline.", lambda each: bool(each.attention)),
     "jorel_catch_up_hold": ("1 while keyed messages and windows wait for ingest.", lambda each: each.held),
     "jorel_oldest_overdue_window_seconds": (
         "How long ago the most overdue window should have fired.",

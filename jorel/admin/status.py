@@ -10,6 +10,7 @@ from jorel.admin.views import View
 from jorel.core.health import MAX_LAG, Health
 from jorel.core.plan import Outcome
 from jorel.core.times import MINUTE, SECOND, to_datetime
+from jorel.store import catalog
 from jorel.store.database import Database, Row, Transaction
 from jorel.store.ledger import LATENESS_BOUNDS_MS, TOTAL, Gauge, Tally, lateness_name
 from jorel.store.outbox import place_of
@@ -23,6 +24,8 @@ class PipelineStatus(View):
     name: str
     running: bool
     """Whether a replica has reported in the last 5 s."""
+    attention: str | None
+    """Why a replica has stopped it. Its messages are kept."""
     last_beat: datetime
     ingest_lag_seconds: float
     """How long ago ingest last kept up. Zero while it does."""
@@ -112,9 +115,11 @@ async def _pipelines(tx: Transaction) -> list[PipelineStatus]:
         FROM pipelines ORDER BY name
         """
     )
+    reasons = {name: entry.attention for name, entry in (await catalog.entries(tx)).items()}
     return [
         PipelineStatus(
             name=name,
+            attention=reasons.get(name),
             running=tx.now - (health := Health(*shared)).beat_at < MAX_LAG,
             last_beat=to_datetime(health.beat_at),
             ingest_lag_seconds=_since(health.caught_up_at, tx.now) if health.is_behind(tx.now) else 0,

@@ -101,7 +101,7 @@ def _admin_routes(replica: Replica, database: Database, token: str) -> list[Base
     return [
         Route("/", Response((_PAGE / "index.html").read_bytes(), media_type="text/html"), methods=["GET"]),
         Mount("/static", StaticFiles(directory=_PAGE / "static")),
-        Mount("", create_api(database, token, pipeline_named)),
+        Mount("", create_api(database, token, pipeline_named, replica.config)),
     ]
 
 

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from jorel.cli import configuration, dead_letters, dev, operations, service, traffic, transfer, trying
+from jorel.cli import configuration, dead_letters, dev, operations, pipelines, service, traffic, transfer, trying
 from jorel.cli.terminal import printable
 from jorel.errors import JorelError
 
@@ -25,6 +25,7 @@ app.add_typer(transfer.commands)
 app.add_typer(operations.commands)
 app.callback()(dev.join_running_dev)
 app.add_typer(dead_letters.commands, name="dead-letters")
+app.add_typer(pipelines.commands, name="pipelines")
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import typer
 
+from jorel.cli.choosing import Chosen, all_pipelines, is_path
 from jorel.cli.options import DEFAULT_CONFIG, ConfigPath
 from jorel.cli.terminal import print_json, print_table, printable
 
@@ -9,33 +10,39 @@ commands = typer.Typer()
 
 
 @commands.command()
-def check(config: ConfigPath = DEFAULT_CONFIG) -> None:
+def check(config: ConfigPath = DEFAULT_CONFIG, pipeline: Chosen = None) -> None:
     """Report every mistake in the config, or show its routes."""
-    from jorel.config import load_config
+    from jorel.config.graph import sends_to
 
-    routes = load_config(config).pipeline.routes
-    print(f"{printable(config)} is valid.")
-    rows = ((route.name, ", ".join(route.types) or None, ", ".join(route.topics)) for route in routes)
-    print_table(["route", "message-type", "topics"], rows)
+    chosen, rows = all_pipelines(config, pipeline), []
+    for each in chosen:
+        for route, spec in zip(each.pipeline.routes, [*each.file.routing, each.file.default], strict=True):
+            typed = {"default": spec.source}
+            others = {f"{kind}:{name}" for kind in ("pipeline", "sink") for _, name in sends_to(kind, (), typed)}
+            sends = ", ".join([*route.topics, *sorted(others)])
+            rows.append([each.name, route.name, ", ".join(route.types) or None, sends])
+    print(f"{printable(pipeline if is_path(pipeline) else config)} is valid.")
+    skip = len(chosen) == 1
+    print_table(["pipeline", "route", "message-type", "topics"][skip:], [row[skip:] for row in rows])
 
 
 @commands.command()
-def test(config: ConfigPath = DEFAULT_CONFIG) -> None:
+def test(config: ConfigPath = DEFAULT_CONFIG, pipeline: Chosen = None) -> None:
     """Run the config's tests on a virtual clock, with no database or Pub/Sub."""
-    from jorel.config import load_config
     from jorel.dev.testing import run_test
 
-    loaded, failed = load_config(config), 0
-    tests = loaded.file.tests
-    for index, each in enumerate(tests):
+    chosen, path, failed = all_pipelines(config, pipeline), pipeline if is_path(pipeline) else config, 0
+    tests = [(loaded, index) for loaded in chosen for index in range(len(loaded.file.tests))]
+    for loaded, index in tests:
+        name = f"{loaded.name}: " * (len(chosen) > 1) + loaded.file.tests[index].name
         if diff := run_test(loaded, index):
             failed += 1
-            print(printable(f"FAIL  {each.name} ({config}:{loaded.line_of(('tests', index))})"))
+            print(printable(f"FAIL  {name} ({path}:{loaded.line_of(('tests', index))})"))
             for line in diff:
                 print(f"      {printable(line)}")
         else:
-            print(printable(f"ok    {each.name}"))
-    print(f"{len(tests) - failed} passed, {failed} failed" if tests else f"{printable(config)} has no tests.")
+            print(printable(f"ok    {name}"))
+    print(f"{len(tests) - failed} passed, {failed} failed" if tests else f"{printable(path)} has no tests.")
     if failed:
         raise typer.Exit(1)
 

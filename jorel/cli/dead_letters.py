@@ -97,18 +97,19 @@ def replay(
     from rich.progress import Progress
 
     from jorel.admin import dead_letters
+    from jorel.admin.pipelines import finder
     from jorel.config import load_config
 
     with refusing_bad_input():
         which = _selection(ids, pipeline, route, reason, everything)
         mend = dead_letters.Mend(set=parse_attributes(set_ or ()), unset=unset or [])
-    pipeline_named = cache(lambda name: load_config(config).named(name).pipeline)
 
     async def work(database: Database) -> Replayed:
         total, done = await _agreed(database, which, "Replay", yes), dead_letters.Replayed()
         console = Console(stderr=True)
         with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
             task = progress.add_task("Replaying", total=total)
+            pipeline_named = await finder(database, cache(lambda: load_config(config)))
             async for done in dead_letters.replay(database, which, mend, pipeline_named):
                 progress.update(task, completed=done.replayed + done.dead_again + done.cancelled)
         return done

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from jorel.cli.choosing import Chosen, all_pipelines
 from jorel.cli.options import DEFAULT_CONFIG, ConfigPath
 from jorel.cli.terminal import print_table, printable
 
@@ -90,22 +91,21 @@ def demo() -> None:
 
 
 @commands.command()
-def setup(config_path: ConfigPath = DEFAULT_CONFIG) -> None:
+def setup(config_path: ConfigPath = DEFAULT_CONFIG, pipeline: Chosen = None) -> None:
     """Create the config's topics and subscriptions.
 
     Each output topic gets a subscription TOPIC-subs, for `receive` and `load`. What exists is left as it is.
     """
     import asyncio
 
-    from jorel.config import load_config
     from jorel.dev.resources import create_resources
     from jorel.pubsub.wire import open_channel
 
-    config = load_config(config_path)
+    chosen = all_pipelines(config_path, pipeline)
 
     async def create() -> dict[str, bool]:
         async with open_channel() as channel:
-            return await create_resources(channel, config)
+            return await create_resources(channel, chosen)
 
     created = asyncio.run(create())
     print_table(["resource", "state"], [(path, "created" if new else "exists") for path, new in created.items()])
@@ -123,9 +123,11 @@ def _greet(config: "Config", host: str, url: str | None, link: str) -> None:
     from jorel.dev.resources import output_topics, short_name, subscription_on
 
     lines = [f"Jor-El is running, in project {config.project_id}. Ctrl-C stops it.", ""]
-    lines.append(f"  in   {short_name(config.ingress_topic)}")
-    for topic in output_topics(config):
-        lines.append(f"  out  {short_name(topic)}, with subscription {short_name(subscription_on(config, topic))}")
+    for each in config.all.values():
+        lines += [f"  pipeline {each.name}"] * (len(config.all) > 1)
+        lines += [f"  in   {short_name(each.ingress_topic)}"] * bool(each.subscription)
+        for topic in output_topics(each):
+            lines.append(f"  out  {short_name(topic)}, with subscription {short_name(subscription_on(each, topic))}")
     lines += ["", "Watch it in your browser:", "", f"  {link}"]
     lines += ["", "In another terminal, in this folder:", "", "  jorel publish hello --delay 5", ""]
     lines += ["For your own programs, or from another folder:", "", f"  export PUBSUB_EMULATOR_HOST={_quoted(host)}"]

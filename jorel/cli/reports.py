@@ -43,7 +43,9 @@ def status(found: Status) -> None:
 
 def _warnings(found: Status) -> Iterator[str]:
     for each in found.pipelines:
-        if not each.running:
+        if each.attention:
+            yield f"Pipeline {each.name} needs attention: {each.attention}"
+        elif not each.running:
             yield f"No replica runs pipeline {each.name}: the last one reported at {_time(each.last_beat)}."
         elif each.ingest_lag_seconds:
             held = " Keyed messages and windows wait for it." * each.held

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from jorel.cli.choosing import Chosen, all_pipelines, one_pipeline
 from jorel.cli.options import DEFAULT_CONFIG, AsJson, ConfigPath
 from jorel.cli.terminal import parse_attributes, print_json, printable
 from jorel.errors import JorelError
@@ -40,17 +41,17 @@ def publish(
     ordering_key: Annotated[str, typer.Option(help="Pub/Sub's ordering key.")] = "",
     file: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="Read the body from here.")] = None,
     config_path: ConfigPath = DEFAULT_CONFIG,
+    pipeline: Chosen = None,
 ) -> None:
     """Send one message to the ingress topic."""
     import asyncio
 
-    from jorel.config import load_config
     from jorel.core import limits
     from jorel.core import message as names
     from jorel.dev.traffic import send
     from jorel.pubsub.wire import open_channel
 
-    config = load_config(config_path)
+    config = one_pipeline(config_path, pipeline)
     named = {
         names.DELAY: delay,
         names.DELIVER_AT: deliver_at,
@@ -107,17 +108,17 @@ def receive(
     timeout: Annotated[str | None, typer.Option(help="Stop after this long; fail if --count is not met.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")] = False,
     config_path: ConfigPath = DEFAULT_CONFIG,
+    pipeline: Chosen = None,
 ) -> None:
     """Print, and ack, what subscriptions get."""
     import asyncio
 
     from jorel.cli.live import message_line, run_until_stopped
-    from jorel.config import load_config
     from jorel.dev.resources import subscriptions_named
     from jorel.dev.tap import Tap
     from jorel.pubsub.wire import open_channel
 
-    subscriptions = subscriptions_named(load_config(config_path), names or [])
+    subscriptions = subscriptions_named(all_pipelines(config_path, pipeline), names or [])
     seconds = None if timeout is None else _seconds("--timeout", timeout)
 
     def show(subscription: str, message: "Message") -> None:
@@ -175,6 +176,7 @@ def load(
     patience: Annotated[str, typer.Option(help="How long an overdue message may take before it is lost.")] = "30s",
     as_json: AsJson = False,
     config_path: ConfigPath = DEFAULT_CONFIG,
+    pipeline: Chosen = None,
 ) -> None:
     """Send numbered messages, and report loss and lateness.
 
@@ -183,14 +185,13 @@ def load(
     import asyncio
 
     from jorel.cli.live import run_until_stopped
-    from jorel.config import load_config
     from jorel.dev.load.destinations import aggregating_type
     from jorel.dev.load.plan import Plan
     from jorel.dev.load.report import lines
     from jorel.dev.load.run import Load
     from jorel.pubsub.wire import open_channel
 
-    config, wait = load_config(config_path), _seconds("--patience", patience)
+    config, wait = one_pipeline(config_path, pipeline), _seconds("--patience", patience)
     plan = Plan(
         run=run_name or secrets.token_hex(4),
         count=count,

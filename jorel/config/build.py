@@ -3,11 +3,15 @@
 import json
 from hashlib import blake2b
 
+from pydantic import ValidationError
+
 from jorel.config.build_steps import StepBuilder
-from jorel.config.problems import DEFAULT_ROUTE
+from jorel.config.migrating import migrate_settings, plugin_versions
+from jorel.config.problems import DEFAULT_ROUTE, schema_problems
 from jorel.config.schema import DefaultRoute, MatchingRoute, PipelineSpec
 from jorel.config.steps import flattened
 from jorel.config.values import resource_path
+from jorel.core.migrators import NeedsAttention
 from jorel.core.pipeline import Pipeline, Route
 from jorel.core.windows.window import Window
 
@@ -34,24 +38,33 @@ def build_pipeline(name: str, project: str, file: PipelineSpec) -> Pipeline:
         file.trace_window,
         file.dead_letter_topic and resource_path(project, "topic", file.dead_letter_topic),
         schedules=[spec.build() for spec in file.schedules],
+        plugins=plugin_versions(file.source),
     )
 
 
-def rebuild_windows(definition: bytes) -> tuple[dict[bytes, Window], bool]:
-    """The window steps of a route that an earlier config defined, and whether they may block."""
+def rebuild_windows(current: Pipeline, version: bytes, definition: bytes) -> tuple[StepBuilder, bytes]:
+    """The steps of a route that an earlier config defined, and its definition with any settings migrated."""
     stored = json.loads(definition)
-    spec = (DefaultRoute if stored["default"] else MatchingRoute).model_validate(stored["route"])
-    route, builder, _ = _build_route(stored["pipeline"], stored["project"], spec)
-    return builder.windows, route.may_block
+    section = {"default": stored["route"]}
+    for _, reason in current.refusals(section):
+        raise NeedsAttention(f"an open window's route cannot be loaded: {reason}")
+    migrate_settings(section, stored["plugins"])
+    try:
+        spec = (DefaultRoute if stored["default"] else MatchingRoute).model_validate(stored["route"])
+    except ValidationError as error:
+        raise NeedsAttention(f"an open window's route cannot be loaded: {next(schema_problems(error))[1]}") from None
+    return _build_route(stored["pipeline"], stored["project"], spec, version)[1:]
 
 
-def _build_route(pipeline: str, project: str, spec: DefaultRoute) -> tuple[Route, StepBuilder, bytes]:
+def _build_route(
+    pipeline: str, project: str, spec: DefaultRoute, version: bytes | None = None
+) -> tuple[Route, StepBuilder, bytes]:
     matching = spec if isinstance(spec, MatchingRoute) else None
     types = (matching and matching.message_type) or []
     name = spec.name or (types[0] if types else DEFAULT_ROUTE)
     stored = {"pipeline": pipeline, "project": project, "default": not matching, "route": spec.source}
-    definition = json.dumps(stored).encode()
-    builder = StepBuilder(pipeline, project, name, blake2b(definition, digest_size=VERSION_BYTES).digest())
+    definition = json.dumps(stored | {"plugins": plugin_versions({"default": spec.source})}).encode()
+    builder = StepBuilder(pipeline, project, name, version or blake2b(definition, digest_size=VERSION_BYTES).digest())
     route = Route(
         name,
         builder.route_steps(spec),

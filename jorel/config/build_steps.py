@@ -1,5 +1,6 @@
 """From a route's settings to its steps. `aggregation` and `topic-name` become the same steps as any other."""
 
+import json
 from collections.abc import Callable, Sequence
 
 from jorel.config.schema import DefaultRoute
@@ -99,7 +100,9 @@ class StepBuilder:
 
     def _window(self, spec: WindowSpec, then: list[Step]) -> Window:
         reducer = self._reducer(spec)
-        computed = spec.source["reducer"] if isinstance(spec.reducer, Computed) else spec.reducer
+        computed = (
+            json.dumps(spec.source["reducer"], sort_keys=True) if isinstance(spec.reducer, Computed) else spec.reducer
+        )
         shape = (
             spec.type,
             spec.size,

@@ -96,6 +96,20 @@ def read_document(source: bytes | str) -> Document:
     return document
 
 
+def as_yaml(value: Any) -> str:
+    """Text that is read back as this value of a document."""
+
+    def node(value: Any) -> yaml.Node:
+        if isinstance(value, dict):
+            return yaml.MappingNode("tag:yaml.org,2002:map", [(node(Bare(key)), node(value[key])) for key in value])
+        if isinstance(value, list):
+            return yaml.SequenceNode("tag:yaml.org,2002:seq", list(map(node, value)))
+        bare = value is None or isinstance(value, Bare)
+        return yaml.ScalarNode("tag:yaml.org,2002:str", value or "", style=None if bare else '"')
+
+    return str(yaml.serialize(node(value), Dumper=yaml.BaseDumper, allow_unicode=True, width=MAX_BYTES))
+
+
 def _explain(error: yaml.MarkedYAMLError) -> str:
     problem = str(error.problem)
     if "'\\t'" in problem:

@@ -1,7 +1,6 @@
 """Pipelines as a graph, in which a send to another pipeline is an edge."""
 
 from collections.abc import Collection, Iterator, Mapping
-from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from jorel.config.document import Location
@@ -9,7 +8,7 @@ from jorel.config.problems import Problem
 from jorel.config.values import nearest, resource_path
 
 DEFAULT_PIPELINE = "default"
-FILE_ONLY = ("project-id", "pipelines")  # top-level keys that do not make the file hold a default pipeline
+FILE_ONLY = ("project-id", "allow", "pipelines")  # top-level keys that do not make the file hold a default pipeline
 
 Sections = Mapping[str, tuple[Location, Any]]  # by pipeline: where it stands, and its unchecked section
 
@@ -23,31 +22,56 @@ def pipeline_sections(file: Any) -> dict[str, tuple[Location, Any]]:
     return {name: (("pipelines", name), section) for name, section in named.items()} | sections
 
 
-def sends_to(kind: str, at: Location, section: Any) -> Iterator[tuple[Location, str]]:
-    """Each pipeline or sink that a pipeline's routes send to, and where."""
+def settings_in(section: Any) -> Iterator[tuple[Location, Any]]:
+    """Every key of an unchecked pipeline's routes and source, however deep, with its value."""
 
-    def walk(value: Any, at: Location) -> Iterator[tuple[Location, str]]:
-        if isinstance(value, dict) and at[-1] == "send" and isinstance(value.get(kind), str):
-            yield (*at, kind), value[kind]
-        for key, inner in (
-            value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-        ):
-            if key != "settings":
+    def walk(value: Any, at: Location) -> Iterator[tuple[Location, Any]]:
+        yield at, value
+        if at[-1] != "plugin" and isinstance(value, dict | list):  # what is inside a plugin is its own
+            for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
                 yield from walk(inner, (*at, key))
 
-    for key in ("default", "routing") if isinstance(section, dict) else ():
-        yield from walk(section.get(key), (*at, key))
+    for key in ("source", "default", "routing"):
+        if isinstance(section, dict) and key in section:
+            yield from walk(section[key], (key,))
 
 
-def graph_problems(sections: Sections) -> Iterator[Problem]:
+def plugin_name(plugin: Any) -> Any:
+    return plugin.get("name") if isinstance(plugin, dict) else plugin
+
+
+def sends_to(kind: str, at: Location, section: Any) -> Iterator[tuple[Location, str]]:
+    """Each pipeline or sink that a pipeline's routes send to, and where."""
+    for where, value in settings_in(section):
+        if where[-2:] == ("send", kind) and isinstance(value, str):
+            yield (*at, *where), value
+
+
+def graph_problems(file: Any, sections: Sections) -> Iterator[Problem]:
+    managed = file["allow"].get("fed") if isinstance(file.get("allow"), dict) else None
+    known = [*sections, *map(str, managed if isinstance(managed, list) else ())]
     feeds = {name: {fed: at for at, fed in sends_to("pipeline", *section)} for name, section in sections.items()}
     for targets in feeds.values():
-        yield from unknown_names("pipeline", [(at, fed) for fed, at in targets.items()], sections)
-    try:
-        TopologicalSorter(feeds).prepare()
-    except CycleError as error:
-        cycle = error.args[1][::-1]
-        yield feeds[cycle[0]][cycle[1]], f"these pipelines feed each other in a cycle: {' -> '.join(cycle)}"
+        yield from unknown_names("pipeline", [(at, fed) for fed, at in targets.items()], known)
+    if cycle := next(filter(None, (cycle_in(feeds, name) for name in feeds)), None):
+        yield feeds[cycle[0]][cycle[1]], describe_cycle(cycle)
+
+
+def cycle_in(feeds: Mapping[str, Collection[str]], start: str) -> list[str] | None:
+    """The shortest way from this pipeline back to itself."""
+    ways, seen = [[start]], set()
+    for way in ways:
+        for fed in feeds.get(way[-1], ()):
+            if fed == start:
+                return [*way, fed]
+            if fed not in seen:
+                seen.add(fed)
+                ways.append([*way, fed])
+    return None
+
+
+def describe_cycle(cycle: list[str]) -> str:
+    return f"these pipelines feed each other in a cycle: {' -> '.join(cycle)}"
 
 
 def unknown_names(kind: str, uses: Collection[tuple[Location, str]], known: Collection[str]) -> Iterator[Problem]:

@@ -1,6 +1,6 @@
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
@@ -51,7 +51,9 @@ class Config:
 
     @property
     def ingress_topic(self) -> str:
-        return resource_path(self.project_id, "topic", self.file.ingress_topic)
+        """By default each pipeline has its own, or all would get every message."""
+        given = self.name == DEFAULT_PIPELINE or "ingress_topic" in self.file.model_fields_set
+        return resource_path(self.project_id, "topic", self.file.ingress_topic + ("" if given else f"-{self.name}"))
 
     @property
     def default_topics(self) -> list[str]:
@@ -64,14 +66,16 @@ class Config:
         return [topic for topic in dict.fromkeys(topics) if topic]
 
 
-def load_config(path: str | os.PathLike[str]) -> Config:
+def read_file(path: str | os.PathLike[str], advice: str = "") -> bytes:
     try:
         with Path(path).open("rb") as file:
-            source = file.read(MAX_BYTES + 1)
+            return file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise JorelError(
-            f"cannot read {path}: {error.strerror} (name the file with --config or JOR_EL_CONFIG)"
-        ) from None
+        raise JorelError(f"cannot read {path}: {error.strerror}{advice}") from None
+
+
+def load_config(path: str | os.PathLike[str]) -> Config:
+    source = read_file(path, " (name the file with --config or JOR_EL_CONFIG)")
     # Last, so that a plugin's module beside the file cannot stand in for an installed one.
     if (folder := str(Path(path).absolute().parent)) not in sys.path:
         sys.path.append(folder)
@@ -80,24 +84,36 @@ def load_config(path: str | os.PathLike[str]) -> Config:
 
 def parse_config(source: bytes | str, name: str = "config") -> Config:
     """Returns the default pipeline, or else the first. Raises a JorelError with a line for every problem."""
-    try:
-        document = read_document(source)
-    except Unreadable as error:
-        raise JorelError(f"{name}:{error.line}: {error.reason}") from None
+    document = document_of(source, name)
     sections = pipeline_sections(document.value)
     problems = list(_problems_between(document.value, sections))
     try:
         file = ConfigFile.model_validate(document.value)
     except ValidationError as error:
         problems += schema_problems(error)
-    if found := sorted({*document.problems, *((document.line(at), reason) for at, reason in problems)}):
-        raise JorelError("\n".join(f"{name}:{line}: {reason}" for line, reason in found))
+    refuse(document, name, problems)
     configs: dict[str, Config] = {}
     for pipeline, (at, _) in sections.items():
         spec = file.pipelines[pipeline] if at else file
         built = build_pipeline(pipeline, spec.project_id or file.project_id, spec)
         configs[pipeline] = Config(file, spec, built, partial(_line, document, at), configs)
     return configs.get(DEFAULT_PIPELINE) or next(iter(configs.values()))
+
+
+def document_of(source: bytes | str, name: str) -> Document:
+    try:
+        return read_document(source)
+    except Unreadable as error:
+        raise JorelError(f"{name}:{error.line}: {error.reason}") from None
+
+
+def refuse(document: Document, name: str, problems: Iterable[Problem]) -> None:
+    if found := sorted({*document.problems, *((document.line(at), reason) for at, reason in problems)}):
+        raise JorelError("\n".join(f"{name}:{line}: {reason}" for line, reason in found))
+
+
+def section_problems(section: Any) -> list[Problem]:
+    return [*routing_problems(section), *schedule_problems(section)]
 
 
 def _line(document: Document, within: Location, location: Location) -> int:
@@ -108,17 +124,17 @@ def _problems_between(file: Any, sections: Sections) -> Iterator[Problem]:
     """Found in the unchecked file, so that one run reports them with the rest."""
     if not isinstance(file, dict):
         return
+    if "name" in file:
+        yield ("name",), "a file with a name is a managed pipeline: give it to `jorel pipelines apply` or --pipeline"
     if not sections:
         yield (), "the file holds no pipeline: it needs ingress-subscription and default, or an entry under pipelines"
     if DEFAULT_PIPELINE in sections and not sections[DEFAULT_PIPELINE][0]:
-        if DEFAULT_PIPELINE in (file.get("pipelines") or ()):
+        if isinstance(named := file.get("pipelines"), dict) and DEFAULT_PIPELINE in named:
             yield ("pipelines", DEFAULT_PIPELINE), "the top level is already the pipeline named 'default'"
         for key in ("ingress-subscription", "default"):
             if file.get(key) is None and not get_close_matches(key, file.keys() - {key}, 1, 0.75):
                 yield (key,), f"{key!r} is missing"
     for at, section in sections.values():
-        yield from (
-            ((*at, *location), reason) for location, reason in [*routing_problems(section), *schedule_problems(section)]
-        )
-    yield from graph_problems(sections)
+        yield from (((*at, *location), reason) for location, reason in section_problems(section))
+    yield from graph_problems(file, sections)
     yield from source_problems(file, sections)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
 from jorel.config.values import Name, Section, UnknownKey, nearest, short_in_schema, shorthand
+from jorel.core.migrators import migrators_of
 from jorel.core.plugins import Plugin, ReducerPlugin, StepPlugin, defines
 
 
@@ -64,6 +65,7 @@ class PluginSpec(Section):
     def _start(self) -> Self:
         try:
             self._instance = plugin = find(self.name, self.group, self.base)(self.settings)
+            migrators_of(type(plugin))
         except Exception as error:
             raise ValueError(f"{self.name} did not start: {type(error).__name__}: {error}") from None
         if isinstance(plugin, ReducerPlugin) and defines(plugin, "reduce") == defines(plugin, "emit_and_reduce"):

@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from jorel.config.allow import Allow
 from jorel.config.expressions import Condition
 from jorel.config.schedules import ScheduleSpec
 from jorel.config.steps import StepSpec, flattened
@@ -136,3 +137,5 @@ class ConfigFile(PipelineSpec):
     """The route for messages that match no other."""
     pipelines: dict[PipelineName, PipelineSpec] = Field(default_factory=dict)
     """Further pipelines by name, each with its own source, routes and state."""
+    allow: Allow = Field(default_factory=lambda: Allow.model_validate({}))
+    """What managed pipelines may use. By default, no plugin, host, file, port or environment variable."""

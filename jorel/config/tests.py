@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, PlainValidator, WithJsonSchema, model_validator
 
 from jorel.config.document import Bare
-from jorel.config.values import Duration, Name, Section, Text, Topic
+from jorel.config.values import Duration, Name, PipelineName, Section, Text, Topic
 from jorel.core.limits import flaw
 from jorel.core.message import Message
 
@@ -67,6 +67,8 @@ class Expectation(Section):
     at: Duration | None = None
     """When it goes out, from the start of the test."""
     topic: Topic | None = None
+    pipeline: PipelineName | None = None
+    """The pipeline that it is fed to, in place of a topic."""
     data: Body | None = None
     """The body: text, or YAML that is compared as JSON."""
     attributes: dict[str, Text] = Field(default_factory=dict)
@@ -79,15 +81,17 @@ class Expectation(Section):
     @classmethod
     def _has_values(cls, given: Any) -> Any:
         """An unfinished line must not pass for a check."""
-        for name in ("at", "topic", "data", "ordering-key", "dead-letter"):
+        for name in ("at", "topic", "pipeline", "data", "ordering-key", "dead-letter"):
             if isinstance(given, dict) and given.get(name, "") is None:
                 raise ValueError(f"{name!r} has no value")
         return given
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
-        if self.dead_letter is not None and (self.at is not None or self.topic):
+        if self.dead_letter is not None and (self.at is not None or self.topic or self.pipeline):
             raise ValueError("a dead letter does not go out, so it has no at or topic")
+        if self.topic and self.pipeline:
+            raise ValueError("one output goes to a topic or to a pipeline, not both")
         return self
 
 

@@ -1,7 +1,7 @@
 """From a batch of inputs to a plan: read each one's attributes, pick its routes, and run their steps."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from jorel.core.attributes import BadInput, control_of, is_reserved, no_time, own_due
@@ -50,6 +50,8 @@ class Pipeline:
     trace_window: int
     dead_letter_topic: str | None
     schedules: Sequence[Schedule] = ()
+    plugins: dict[str, int] = field(default_factory=dict)  # their versions, by name
+    refusals: Callable[[object], Iterable[tuple[object, str]]] = lambda _: ()  # what stored config may not use
     _plain_names: set[str] = field(default_factory=set, init=False)  # attributes seen to pass through
     _delays: dict[str, int] = field(default_factory=dict, init=False)  # `delay` texts seen to be valid
 

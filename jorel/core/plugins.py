@@ -9,6 +9,8 @@ from jorel.core.message import Message
 
 
 class Plugin:
+    version: ClassVar[int] = 0  # raise it, and add a migrator, when the form of the settings or the state changes
+
     class Settings(BaseModel):
         """A plugin that has settings replaces this with a model of its own."""
 
@@ -32,14 +34,8 @@ class ReducerPlugin(Plugin):
     body, or any other value for a JSON body.
     """
 
-    version: ClassVar[int] = 0  # stored with the state: raise it when the state's form changes
-
     def initial(self) -> Any:
         return None
-
-    def upgrade(self, state: Any, version: int) -> Any:
-        """Returns the state that an earlier `version` stored, in today's form."""
-        raise NotImplementedError(f"it has no upgrade for its state of version {version}")
 
     def reduce(self, message: Message, state: Any) -> Any:
         raise NotImplementedError

@@ -1,6 +1,7 @@
 """Creates the topics and subscriptions that a config names."""
 
 import os
+from collections.abc import Collection
 from typing import Any
 
 from google.pubsub_v1 import types
@@ -24,22 +25,29 @@ def output_topics(config: Config) -> list[str]:
     return [topic for topic in dict.fromkeys(config.topics) if topic != config.ingress_topic]
 
 
-def subscriptions_named(config: Config, names: list[str]) -> list[str]:
+def subscriptions_named(configs: Collection[Config], names: list[str]) -> list[str]:
     """A name is an output topic or a subscription. No name means every output topic."""
-    by_topic = {short_name(topic): subscription_on(config, topic) for topic in output_topics(config)}
+    by_topic = {short_name(topic): path for path, topic in _output_subscriptions(configs).items()}
+    config = next(iter(configs))
     paths = [by_topic.get(name) or resource_path(config.project_id, "subscription", name) for name in names]
-    if config.subscription in paths:
-        raise JorelError(f"{short_name(config.subscription)} is Jor-El's input: reading it would take messages away")
+    for each in config.all.values():
+        if each.subscription in paths:
+            raise JorelError(f"{short_name(each.subscription)} is Jor-El's input: reading it would take messages away")
     return list(dict.fromkeys(paths or by_topic.values()))
 
 
-async def create_resources(channel: Channel, config: Config) -> dict[str, bool]:
+def _output_subscriptions(configs: Collection[Config]) -> dict[str, str]:
+    inputs = {each.subscription for config in configs for each in config.all.values()}
+    topics = {subscription_on(config, topic): topic for config in configs for topic in output_topics(config)}
+    return {path: topic for path, topic in topics.items() if path not in inputs}
+
+
+async def create_resources(channel: Channel, configs: Collection[Config]) -> dict[str, bool]:
     """Each resource's path, and whether it is new. One that exists is left as it is."""
-    outputs = output_topics(config)
-    subscriptions = {subscription_on(config, topic): topic for topic in outputs}
-    subscriptions[config.subscription] = config.ingress_topic
+    inputs = {config.subscription: config.ingress_topic for config in configs if config.subscription}
+    subscriptions = _output_subscriptions(configs) | inputs
     created = {}
-    for topic in [config.ingress_topic, *outputs]:
+    for topic in dict.fromkeys([*inputs.values(), *(topic for config in configs for topic in config.topics)]):
         created[topic] = await _create(channel, "Publisher/CreateTopic", types.Topic.pb()(name=topic))
     for name, topic in subscriptions.items():
         settings = types.Subscription.pb()(name=name, topic=topic, ack_deadline_seconds=20)

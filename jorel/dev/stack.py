@@ -22,7 +22,7 @@ async def local_pubsub(config: Config, port: int, emulator_host: str | None = No
         host = emulator_host or (await stack.enter_async_context(Broker(port))).address
         os.environ["PUBSUB_EMULATOR_HOST"] = host
         async with open_channel() as channel:
-            await create_resources(channel, config)
+            await create_resources(channel, config.all.values())
         yield host
 
 

@@ -10,6 +10,7 @@ from operator import attrgetter
 from jorel.config import Config
 from jorel.config.tests import ConfigTest, Data, Expectation
 from jorel.config.values import resource_path
+from jorel.core.edges import PIPELINE
 from jorel.core.message import Message, position
 from jorel.core.pipeline import Pipeline
 from jorel.core.simulator import Sent, Simulator
@@ -88,6 +89,8 @@ def _differences(config: Config, expected: Expectation, result: _Result | None) 
         yield "at", format_duration(expected.at), format_duration(found.at or 0)
     if expected.topic and resource_path(config.project_id, "topic", expected.topic) != found.topic:
         yield "topic", expected.topic, _short(config, found.topic or "")
+    if expected.pipeline and PIPELINE + expected.pipeline != found.topic:
+        yield "pipeline", expected.pipeline, _short(config, found.topic or "")
     if expected.data and not (result and _is_same(expected.data, message.data)):
         yield "data", _body(expected.data.body), _body(message.data)
     if expected.ordering_key is not None and expected.ordering_key != message.ordering_key:

@@ -17,6 +17,8 @@ from jorel.pubsub.wire import Channel
 
 async def send(channel: Channel, config: Config, messages: list[Message]) -> None:
     """Publish to the ingress topic."""
+    if not config.subscription:
+        raise JorelError(f"pipeline {config.name!r} reads no subscription: choose one that does with --pipeline")
     publisher = Publisher(channel)
     try:
         for request in limits.requests(messages):

@@ -8,6 +8,7 @@ from functools import partial
 import psycopg
 
 from jorel.core.message import Message
+from jorel.core.migrators import NeedsAttention
 from jorel.core.pipeline import Pipeline
 from jorel.core.plan import Outcome, Plan
 from jorel.core.windows.fire import due_queues, fire
@@ -153,7 +154,7 @@ async def postpone(tx: Transaction, postponed: Collection[bytes], by: int) -> No
 def _blaming(suspects: Collection[bytes]) -> Iterator[None]:
     try:
         yield
-    except psycopg.Error:
+    except (psycopg.Error, NeedsAttention):
         raise
     except Exception as error:
         raise TurnFailed(list(suspects)) from error

@@ -45,6 +45,33 @@ pipelines = Table(
     comment="How far ingest has got on any replica, and the settings of the replica that started last",
 )
 
+catalog = Table(
+    "catalog",
+    metadata,
+    _required("pipeline", Name, primary_key=True),
+    _required("owner", Name),
+    Column("version", Integer),
+    _required("outline", LargeBinary),
+    Column("plugins", LargeBinary, comment="The plugin versions that its stored state was last migrated to"),
+    _required("in_file_at", BigInteger, server_default=text("0")),
+    _required("running_at", BigInteger, server_default=text("0")),
+    Column("attention", Text),
+    _required("attention_at", BigInteger, server_default=text("0")),
+    comment="Whether the file or the API owns each pipeline, and what replicas last reported of it",
+)
+
+pipeline_versions = Table(
+    "pipeline_versions",
+    metadata,
+    _required("pipeline", Name, primary_key=True),
+    _required("version", Integer, primary_key=True),
+    _required("created", BigInteger),
+    _required("note", Text),
+    _required("document", LargeBinary),
+    _required("plugins", LargeBinary, comment="The plugin versions that its settings are written for"),
+    comment="Every version of each managed pipeline",
+)
+
 routes = Table(
     "routes",
     metadata,

@@ -30,8 +30,13 @@ async def missing(tx: Transaction, pipeline: Pipeline, versions: Set[bytes]) -> 
     )
 
 
-def load(pipeline: Pipeline, definitions: dict[bytes, bytes]) -> None:
-    for definition in definitions.values():
-        windows, may_block = rebuild_windows(definition)
-        pipeline.windows.update(windows)
-        pipeline.may_block |= may_block
+def load(pipeline: Pipeline, definitions: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    """Returns the definitions that had to be migrated."""
+    migrated = {}
+    for version, definition in definitions.items():
+        builder, present = rebuild_windows(pipeline, version, definition)
+        pipeline.windows.update(builder.windows)
+        pipeline.may_block |= builder.may_block
+        if present != definition:
+            migrated[version] = present
+    return migrated

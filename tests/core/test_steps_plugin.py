@@ -3,6 +3,7 @@ import json
 import pytest
 
 from jorel.config import parse_config
+from jorel.core.migrators import NeedsAttention, migrates_state
 from jorel.core.plan import Stage
 from jorel.core.simulator import Simulator
 from tests.support.plugins import Product
@@ -80,19 +81,21 @@ def holding_two():
     return start
 
 
-def test_state_of_an_earlier_version_is_upgraded(holding_two, monkeypatch):
+def test_state_of_an_earlier_version_is_migrated(holding_two, monkeypatch):
     simulator = holding_two()
     monkeypatch.setattr(Product, "version", 1)
-    monkeypatch.setattr(Product, "upgrade", lambda self, state, version: state * 100 + version)
+    monkeypatch.setattr(Product, "scale", migrates_state(to=1)(lambda state: state * 100), raising=False)
     assert [json.loads(each.message.data) for each in simulator.run_until()] == [600]
 
 
 def test_state_is_never_read_as_another_versions(holding_two, monkeypatch):
     earlier = holding_two()
     monkeypatch.setattr(Product, "version", 1)
-    assert earlier.run_until() == [] and "no upgrade" in earlier.dead[0].reason
+    with pytest.raises(NeedsAttention, match="no migrator to version 1"):
+        earlier.run_until()
+    assert earlier.dead == []
 
     later = holding_two()
     monkeypatch.setattr(Product, "version", 0)
-    with pytest.raises(RuntimeError, match="later version 1"):
+    with pytest.raises(NeedsAttention, match="finds state of version 1"):
         later.run_until()

@@ -41,7 +41,7 @@ class Aggregator(Broker):
 async def test_each_member_must_be_in_exactly_one_window(monkeypatch, spoil, lost, in_two_windows):
     monkeypatch.setattr("jorel.dev.load.destinations._keeps_all", lambda *_: True)
     async with Aggregator(spoil) as broker, open_channel(broker.address) as channel:
-        await create_resources(channel, CONFIG)
+        await create_resources(channel, [CONFIG])
         plan = Plan("run", count=10, rate=0, delays=(0,), types=("",), keys=2)
         report = await Load(channel, CONFIG, plan, asyncio.Event()).publish_and_receive(patience=3)
     assert (report["windows"], report["lost"], report["in_two_windows"]) == (2, lost, in_two_windows)

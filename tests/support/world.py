@@ -98,7 +98,7 @@ class World:
         if not self._ingress:
             self._ingress = config.ingress_topic
             await self._create(config.ingress_topic, config.subscription, **ingress_settings)
-        for path in config.topics:
+        for path in [topic for each in config.all.values() for topic in each.topics]:
             if path.rpartition("/")[2] not in missing and path != self._ingress:
                 await self.create_topic(path)
 
@@ -124,6 +124,10 @@ class World:
         result = await self.jorel(*arguments, "--json")
         assert result.code == 0, result.err
         return json.loads(result.out)
+
+    @property
+    def config_path(self):
+        return self._config
 
     def _variables(self):
         return {
@@ -153,12 +157,12 @@ class World:
 
     # Pub/Sub.
 
-    async def send(self, *messages):
+    async def send(self, *messages, topic=None):
         """Returns a Unix time that is no later than any of their publish times, which an emulator cuts to the ms."""
         before = time.time() - 0.001
         for _, same_key in groupby(messages, lambda each: each.ordering_key):
             while request := list(islice(same_key, 1000)):
-                await self._publish(self._ingress, request)
+                await self._publish(f"projects/{self.project}/topics/{topic}" if topic else self._ingress, request)
         return before
 
     async def outputs(self, topic, count, seconds=45):
@@ -189,6 +193,10 @@ class World:
             subscription = path.replace("/topics/", "/subscriptions/") + "-subs"
             await self._create(path, subscription, ack_deadline_seconds=600)
             self._collectors[path] = asyncio.create_task(self._collect(path.rpartition("/")[2], subscription))
+
+    async def create_subscription(self, name, topic):
+        """A further pipeline's input, which `send(..., topic=topic)` reaches."""
+        await self._create(f"projects/{self.project}/topics/{topic}", f"projects/{self.project}/subscriptions/{name}")
 
     async def _create(self, topic, subscription, **settings):
         create_topic = types.Topic.pb()(name=topic)

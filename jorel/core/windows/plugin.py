@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from jorel.core.draft import as_json
 from jorel.core.message import Message
+from jorel.core.migrators import NeedsAttention, migrated
 from jorel.core.plugins import ReducerPlugin, defines
 from jorel.core.steps.base import StepFailed
 from jorel.core.steps.plugin import blamed_on, checked, own_copy
@@ -48,16 +49,27 @@ class PluginReducer(Reducer):
         except TypeError:  # JSON has no form for some keys
             return repr(state).encode()
 
+    def is_stale(self, value: bytes) -> bool:
+        return bool(msgpack.decode(value)[0] != self._plugin.version)
+
+    def migrated(self, value: bytes) -> bytes:
+        if not self.is_stale(value):
+            return value
+        version, state = msgpack.decode(value)
+        state = migrated(type(self._plugin), "state", state, version)
+        try:
+            with blamed_on(self._plugin):
+                return self._save(state)
+        except StepFailed as failure:
+            raise NeedsAttention(f"the migrated state cannot be stored: {failure.reason}") from None
+
     def _load(self, value: bytes | None) -> Any:
-        plugin = self._plugin
-        version, state = msgpack.decode(value) if value else (plugin.version, None)
-        if version > plugin.version:
-            # No message is at fault, so the window waits for a replica that has the newer code.
-            raise RuntimeError(f"the state of {type(plugin).__name__} is of the later version {version}")
-        with blamed_on(plugin):
-            if not value:
-                return plugin.initial()
-            return state if version == plugin.version else plugin.upgrade(state, version)
+        if not value:
+            with blamed_on(self._plugin):
+                return self._plugin.initial()
+        version, state = msgpack.decode(value)
+        # A replica with the earlier code may have written it since the pipeline was migrated.
+        return state if version == self._plugin.version else msgpack.decode(self.migrated(value))[1]
 
     def _save(self, state: Any) -> bytes:
         if len(saved := msgpack.encode((self._plugin.version, state))) > MAX_STATE_BYTES:

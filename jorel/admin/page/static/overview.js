@@ -4,6 +4,7 @@ import { get, post } from "./api.js";
 import { sparkline } from "./charts.js";
 import { html } from "./dom.js";
 import { compact, counted, duration, shortName, sum, whole } from "./format.js";
+import { graph } from "./graph.js";
 import { button, card, muted, notice, pill, routeChooser, routeName, row, table, text, when } from "./parts.js";
 import { plots } from "./plots.js";
 
@@ -17,6 +18,7 @@ const perSecond = (rate) => (rate && rate < 0.1 ? "<0.1" : compact(rate));
 export async function overview(context) {
   const { pipeline, query } = context;
   const charts = await get("charts", { pipeline: pipeline.name, route: query.route });
+  const pipelines = context.status.pipelines.length > 1 ? await get("pipelines") : [];
   const routes = context.routes.filter((each) => (query.route ?? each.route) === each.route);
   const [tone, verdict] = judge(pipeline, routes);
   return [
@@ -24,11 +26,13 @@ export async function overview(context) {
     html("div", { class: "stack" }, warnings(context, routes)),
     tiles(context, routes, charts),
     routeTable(context, routes.filter((each) => each.route || each.dead_letters), charts),
+    pipelines.length > 1 && graph(pipelines, context),
     plots(charts),
   ];
 }
 
 function judge(pipeline, routes) {
+  if (pipeline.attention) return ["bad", "This pipeline needs attention"];
   if (!pipeline.running) return ["bad", "No replica is running this pipeline"];
   if (routes.some((route) => failing(route).length)) return ["bad", "A topic is failing"];
   if (pipeline.ingest_lag_seconds) return ["warn", "Catching up"];
@@ -44,6 +48,7 @@ function warnings({ status, pipeline }, routes) {
   const retrying = (lane) =>
     notice("bad", "Publishing to ", text(shortName(lane.topic)), " fails and is being retried: ", text(lane.error ?? ""));
   return [
+    status.pipelines.map((each) => each.attention && notice("bad", `Pipeline ${each.name} needs attention: `, text(each.attention))),
     lag > 0 && notice("warn", `Ingest last kept up ${duration(lag)} ago.`, held),
     routes.flatMap(failing).map(retrying),
     transaction > LONG_TRANSACTION_SECONDS &&

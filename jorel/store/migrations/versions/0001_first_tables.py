@@ -24,6 +24,40 @@ def upgrade() -> None:
         comment="How far ingest has got on any replica, and the settings of the replica that started last",
     )
     op.create_table(
+        "catalog",
+        sa.Column("pipeline", sa.Text(collation="C"), nullable=False),
+        sa.Column("owner", sa.Text(collation="C"), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=True),
+        sa.Column("outline", sa.LargeBinary(), nullable=False),
+        sa.Column(
+            "plugins",
+            sa.LargeBinary(),
+            nullable=True,
+            comment="The plugin versions that its stored state was last migrated to",
+        ),
+        sa.Column("in_file_at", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("running_at", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.Column("attention", sa.Text(), nullable=True),
+        sa.Column("attention_at", sa.BigInteger(), server_default=sa.text("0"), nullable=False),
+        sa.PrimaryKeyConstraint("pipeline"),
+        schema="jorel",
+        comment="Whether the file or the API owns each pipeline, and what replicas last reported of it",
+    )
+    op.create_table(
+        "pipeline_versions",
+        sa.Column("pipeline", sa.Text(collation="C"), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("created", sa.BigInteger(), nullable=False),
+        sa.Column("note", sa.Text(), nullable=False),
+        sa.Column("document", sa.LargeBinary(), nullable=False),
+        sa.Column(
+            "plugins", sa.LargeBinary(), nullable=False, comment="The plugin versions that its settings are written for"
+        ),
+        sa.PrimaryKeyConstraint("pipeline", "version"),
+        schema="jorel",
+        comment="Every version of each managed pipeline",
+    )
+    op.create_table(
         "routes",
         sa.Column("pipeline", sa.Text(collation="C"), nullable=False),
         sa.Column("name", sa.Text(collation="C"), nullable=False),

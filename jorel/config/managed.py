@@ -1,0 +1,52 @@
+"""A managed pipeline's document: one pipeline's section, with its name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from jorel.config.build import build_pipeline
+from jorel.config.document import as_yaml
+from jorel.config.graph import sends_to, unknown_names
+from jorel.config.load import Config, document_of, refuse, section_problems
+from jorel.config.migrating import migrate_settings
+from jorel.config.problems import schema_problems
+from jorel.config.schema import PipelineSpec
+from jorel.config.values import PipelineName
+
+
+class ManagedSpec(PipelineSpec):
+    name: PipelineName
+
+
+def is_managed(source: bytes | str, name: str) -> bool:
+    """Whether it is a managed pipeline's document, and not a config file."""
+    return isinstance(value := document_of(source, name).value, dict) and "name" in value
+
+
+def parse_managed(source: bytes | str, file: Config, name: str = "pipeline") -> Config:
+    """`file` is the replica's own config, which says what is allowed."""
+    document, root = document_of(source, name), file.root
+    section: Any = document.value
+    refuse(document, name, root.allow.refusals(section))
+    problems = section_problems(section)
+    problems += unknown_names("sink", list(sends_to("sink", (), section)), getattr(root, "sinks", ()))
+    try:
+        spec = ManagedSpec.model_validate(section)
+    except ValidationError as error:
+        problems += schema_problems(error)
+    refuse(document, name, problems)
+    pipeline = build_pipeline(spec.name, spec.project_id or root.project_id, spec)
+    pipeline.refusals = root.allow.refusals
+    configs: dict[str, Config] = {}
+    configs[spec.name] = Config(root, spec, pipeline, document.line, configs)
+    return configs[spec.name]
+
+
+def parse_stored(source: str, written_for: Mapping[str, int], file: Config, name: str) -> tuple[Config, str]:
+    """Also returns the document, with its plugins' settings migrated to their present versions."""
+    document = document_of(source, name)
+    refuse(document, name, file.root.allow.refusals(document.value))
+    if migrate_settings(document.value, written_for):
+        source = as_yaml(document.value)
+    return parse_managed(source, file, name), source
