@@ -12,8 +12,11 @@ __all__ = [
     "JorelError",
     "Message",
     "ReducerPlugin",
+    "Refused",
     "Result",
     "Sent",
+    "SinkPlugin",
+    "SourcePlugin",
     "StepPlugin",
     "load_config",
     "migrates_settings",
@@ -35,14 +38,18 @@ _HOMES = {
     "migrates_state": "jorel.core.migrators",
     "ReducerPlugin": "jorel.core.plugins",
     "StepPlugin": "jorel.core.plugins",
+    "SinkPlugin": "jorel.core.plugins",
+    "SourcePlugin": "jorel.core.plugins",
+    "Refused": "jorel.core.edges",
 }
 
 if TYPE_CHECKING:
     from jorel.config import Config, load_config, parse_config
+    from jorel.core.edges import Refused
     from jorel.core.message import Message
     from jorel.core.migrators import migrates_settings, migrates_state
     from jorel.core.plan import DeadLetter
-    from jorel.core.plugins import ReducerPlugin, StepPlugin
+    from jorel.core.plugins import ReducerPlugin, SinkPlugin, SourcePlugin, StepPlugin
     from jorel.core.simulator import Sent
     from jorel.library import Engine, Result
 else:

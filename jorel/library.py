@@ -7,6 +7,7 @@ from itertools import count, islice
 
 from jorel.config import Config
 from jorel.core.message import Message, position
+from jorel.core.pipeline import Pipeline
 from jorel.core.plan import DeadLetter, StepTrace
 from jorel.core.simulator import Sent, Simulator
 from jorel.core.times import from_datetime, to_datetime
@@ -29,7 +30,7 @@ class Engine:
     """One pipeline's state, in memory. Its clock moves only when told to. Use it from one thread at a time."""
 
     def __init__(self, config: Config, *, start: datetime | None = None, trace: bool = False) -> None:
-        self._simulator = Simulator(config.pipeline, _instant(start or datetime.now(UTC)), traces=trace)
+        self._simulator = simulator_of(config.pipeline, _instant(start or datetime.now(UTC)), traces=trace)
         self._batches = count(1)
 
     @property
@@ -79,6 +80,16 @@ class Engine:
         result = Result(outputs, simulator.dead, simulator.trace or [])
         simulator.dead, simulator.trace = [], None if simulator.trace is None else []
         return result
+
+
+def simulator_of(pipeline: Pipeline, now: int, *, traces: bool = False) -> Simulator:
+    """Remote steps are really called, and gRPC is loaded only for them."""
+    simulator = Simulator(pipeline, now, traces=traces)
+    if pipeline.remotes:
+        from jorel.edges.remote import transform
+
+        simulator.transform = transform
+    return simulator
 
 
 def _instant(moment: datetime) -> int:

@@ -86,6 +86,15 @@ CREATE TABLE jorel.schedules (
 
 COMMENT ON TABLE jorel.schedules IS 'Each schedule''s cron and time zone, and the time up to which its ticks are done';
 
+CREATE TABLE jorel.bookmarks (
+    pipeline TEXT COLLATE "C" NOT NULL,
+    name TEXT COLLATE "C" NOT NULL,
+    state BYTEA NOT NULL,
+    PRIMARY KEY (pipeline, name)
+);
+
+COMMENT ON TABLE jorel.bookmarks IS 'How far each source''s file has been read';
+
 CREATE TABLE jorel.receipts (
     received BIGINT NOT NULL,
     id BYTEA NOT NULL,

@@ -13,6 +13,7 @@ from jorel.config.steps import flattened
 from jorel.config.values import resource_path
 from jorel.core.migrators import NeedsAttention
 from jorel.core.pipeline import Pipeline, Route
+from jorel.core.steps.remote import Remote
 from jorel.core.windows.window import Window
 
 VERSION_BYTES = 8
@@ -21,11 +22,13 @@ VERSION_BYTES = 8
 def build_pipeline(name: str, project: str, file: PipelineSpec) -> Pipeline:
     routes, definitions = [], {}
     windows: dict[bytes, Window] = {}
+    remotes: dict[bytes, Remote] = {}
     for spec in [*file.routing, file.default]:
         route, builder, definition = _build_route(name, project, spec)
         routes.append(route)
-        if builder.windows:
+        if builder.windows or builder.remotes:
             windows |= builder.windows
+            remotes |= builder.remotes
             definitions[builder.version] = definition
     return Pipeline(
         name,
@@ -39,6 +42,7 @@ def build_pipeline(name: str, project: str, file: PipelineSpec) -> Pipeline:
         file.dead_letter_topic and resource_path(project, "topic", file.dead_letter_topic),
         schedules=[spec.build() for spec in file.schedules],
         plugins=plugin_versions(file.source),
+        remotes=remotes,
     )
 
 
@@ -64,7 +68,8 @@ def _build_route(
     name = spec.name or (types[0] if types else DEFAULT_ROUTE)
     stored = {"pipeline": pipeline, "project": project, "default": not matching, "route": spec.source}
     definition = json.dumps(stored | {"plugins": plugin_versions({"default": spec.source})}).encode()
-    builder = StepBuilder(pipeline, project, name, version or blake2b(definition, digest_size=VERSION_BYTES).digest())
+    shape = json.dumps(json.loads(definition, object_hook=lambda each: each | {"remote": None})).encode()
+    builder = StepBuilder(pipeline, project, name, version or _hashed(definition), _hashed(shape))
     route = Route(
         name,
         builder.route_steps(spec),
@@ -79,3 +84,7 @@ def _build_route(
         expires_after=spec.expires_after,
     )
     return route, builder, definition
+
+
+def _hashed(text: bytes) -> bytes:
+    return blake2b(text, digest_size=VERSION_BYTES).digest()

@@ -3,11 +3,12 @@
 import json
 from collections.abc import Callable, Sequence
 
+from jorel.config.edges import RemoteSpec
 from jorel.config.schema import DefaultRoute
 from jorel.config.steps import StepSpec
 from jorel.config.values import resource_path
 from jorel.config.windows import Computed, WindowSpec
-from jorel.core.edges import PIPELINE
+from jorel.core.edges import PIPELINE, SINK
 from jorel.core.message import digest
 from jorel.core.plan import Destination
 from jorel.core.steps.base import Step
@@ -16,6 +17,7 @@ from jorel.core.steps.control import Fail, ForEach, Switch, Try
 from jorel.core.steps.delay import Delay
 from jorel.core.steps.edit import Delete, Filter, Set
 from jorel.core.steps.plugin import PluginStep
+from jorel.core.steps.remote import Endpoint, Remote
 from jorel.core.steps.send import Send
 from jorel.core.steps.split import Split
 from jorel.core.windows.count import Count
@@ -34,9 +36,12 @@ Rest = Callable[[list[Step]], list[Step]]
 
 
 class StepBuilder:
-    def __init__(self, pipeline: str, project: str, route: str, version: bytes) -> None:
+    def __init__(self, pipeline: str, project: str, route: str, version: bytes, shape: bytes) -> None:
+        """`shape` is like `version`, but leaves out where remote steps are."""
         self.pipeline, self.project, self.route, self.version = pipeline, project, route, version
         self.windows: dict[bytes, Window] = {}
+        self.shape = shape
+        self.remotes: dict[bytes, Remote] = {}
         self.topics: dict[str, None] = {}
         self.may_block = False
         self._expands = False  # whether a step built so far does, which covers all those after a window
@@ -61,6 +66,8 @@ class StepBuilder:
 
     def _step(self, spec: StepSpec, within: str, rest: Rest) -> Step:
         self._expands |= bool(spec.split or spec.for_each or spec.decode == "gzip")
+        if spec.send and spec.send.sink:
+            return Send([Destination(self.route, SINK + spec.send.sink)])
         if spec.send:
             fed = spec.send.pipeline
             return Send([Destination(self.route, PIPELINE + fed)]) if fed else self._send(spec.send.topic or [])
@@ -88,6 +95,8 @@ class StepBuilder:
             return ForEach(spec.for_each.in_, self._list(spec.for_each.steps, within, rest))
         if spec.window:
             return self._window(spec.window, rest([]))
+        if spec.remote:
+            return self._remote(spec.remote, rest)
         if spec.plugin:
             self.may_block = True
             return PluginStep(spec.plugin.instance)
@@ -97,6 +106,15 @@ class StepBuilder:
         paths = dict.fromkeys(resource_path(self.project, "topic", topic) for topic in topics)
         self.topics = paths | self.topics
         return Send([Destination(self.route, path) for path in paths])
+
+    def _remote(self, spec: RemoteSpec, rest: Rest) -> Remote:
+        number = len(self.remotes)
+        version, endpoint = (
+            self.version + number.to_bytes(2),
+            Endpoint(spec.address, spec.timeout, spec.tls, spec.batch_size),
+        )
+        self.remotes[version] = Remote(f"{self.route}@{number}", version, self.shape, endpoint, rest)
+        return self.remotes[version]
 
     def _window(self, spec: WindowSpec, then: list[Step]) -> Window:
         reducer = self._reducer(spec)

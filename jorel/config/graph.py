@@ -8,7 +8,8 @@ from jorel.config.problems import Problem
 from jorel.config.values import nearest, resource_path
 
 DEFAULT_PIPELINE = "default"
-FILE_ONLY = ("project-id", "allow", "pipelines")  # top-level keys that do not make the file hold a default pipeline
+# Top-level keys that do not make the file hold a default pipeline.
+FILE_ONLY = ("project-id", "allow", "sinks", "pipelines")
 
 Sections = Mapping[str, tuple[Location, Any]]  # by pipeline: where it stands, and its unchecked section
 
@@ -78,6 +79,11 @@ def unknown_names(kind: str, uses: Collection[tuple[Location, str]], known: Coll
     for at, name in uses:
         if name not in known:
             yield at, f"there is no {kind} {name!r}" + (f": {nearest(name, list(known))}" if known else "")
+
+
+def sink_problems(file: Any, sections: Sections) -> Iterator[Problem]:
+    known = file["sinks"] if isinstance(file.get("sinks"), dict) else {}
+    yield from unknown_names("sink", [use for each in sections.values() for use in sends_to("sink", *each)], known)
 
 
 def source_problems(file: Any, sections: Sections) -> Iterator[Problem]:

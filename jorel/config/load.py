@@ -11,7 +11,14 @@ from pydantic import ValidationError
 
 from jorel.config.build import build_pipeline
 from jorel.config.document import MAX_BYTES, Document, Location, Unreadable, read_document
-from jorel.config.graph import DEFAULT_PIPELINE, Sections, graph_problems, pipeline_sections, source_problems
+from jorel.config.graph import (
+    DEFAULT_PIPELINE,
+    Sections,
+    graph_problems,
+    pipeline_sections,
+    sink_problems,
+    source_problems,
+)
 from jorel.config.problems import Problem, routing_problems, schema_problems
 from jorel.config.schedules import schedule_problems
 from jorel.config.schema import ConfigFile, PipelineSpec
@@ -113,7 +120,10 @@ def refuse(document: Document, name: str, problems: Iterable[Problem]) -> None:
 
 
 def section_problems(section: Any) -> list[Problem]:
-    return [*routing_problems(section), *schedule_problems(section)]
+    problems = [*routing_problems(section), *schedule_problems(section)]
+    if isinstance(section, dict) and "source" in section and "ingress-subscription" in section:
+        problems.append((("source",), "a pipeline reads either a source or an ingress-subscription, not both"))
+    return problems
 
 
 def _line(document: Document, within: Location, location: Location) -> int:
@@ -131,10 +141,11 @@ def _problems_between(file: Any, sections: Sections) -> Iterator[Problem]:
     if DEFAULT_PIPELINE in sections and not sections[DEFAULT_PIPELINE][0]:
         if isinstance(named := file.get("pipelines"), dict) and DEFAULT_PIPELINE in named:
             yield ("pipelines", DEFAULT_PIPELINE), "the top level is already the pipeline named 'default'"
-        for key in ("ingress-subscription", "default"):
+        for key in ("default",) if "source" in file else ("ingress-subscription", "default"):
             if file.get(key) is None and not get_close_matches(key, file.keys() - {key}, 1, 0.75):
                 yield (key,), f"{key!r} is missing"
     for at, section in sections.values():
         yield from (((*at, *location), reason) for location, reason in section_problems(section))
     yield from graph_problems(file, sections)
+    yield from sink_problems(file, sections)
     yield from source_problems(file, sections)

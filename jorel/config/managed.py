@@ -30,7 +30,7 @@ def parse_managed(source: bytes | str, file: Config, name: str = "pipeline") -> 
     section: Any = document.value
     refuse(document, name, root.allow.refusals(section))
     problems = section_problems(section)
-    problems += unknown_names("sink", list(sends_to("sink", (), section)), getattr(root, "sinks", ()))
+    problems += unknown_names("sink", list(sends_to("sink", (), section)), root.sinks)
     try:
         spec = ManagedSpec.model_validate(section)
     except ValidationError as error:

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from jorel.config.document import Bare
+from jorel.config.edges import SourcePluginSpec
 from jorel.config.graph import plugin_name, settings_in
 from jorel.config.plugins import PluginSpec, ReducerPluginSpec, StepPluginSpec, find
 from jorel.core.migrators import NeedsAttention, migrated
 from jorel.core.plugins import Plugin
 
-_KIND_UNDER: dict[str | int, type[PluginSpec]] = {"reducer": ReducerPluginSpec}
+_KIND_UNDER: dict[str | int, type[PluginSpec]] = {"reducer": ReducerPluginSpec, "source": SourcePluginSpec}
 
 
 def plugin_versions(section: Any) -> dict[str, int]:

@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from jorel.config.allow import Allow
+from jorel.config.edges import SinkSpec, SourceSpec
 from jorel.config.expressions import Condition
 from jorel.config.schedules import ScheduleSpec
 from jorel.config.steps import StepSpec, flattened
@@ -71,7 +72,7 @@ class DefaultRoute(Section):
         steps = flattened(self.steps)
         if not self.topic_name:
             if self.aggregation != "no" or not any(
-                step.send or step.fail or step.filter or step.plugin for step in steps
+                step.send or step.fail or step.filter or step.plugin or step.remote for step in steps
             ):
                 raise ValueError("'topic-name' is missing" + (", and no step sends" if steps else ""))
             sends_or_windows = [step for step in steps if step.send or step.window]
@@ -108,6 +109,8 @@ class PipelineSpec(Section):
     """The Google Cloud project of its topics and subscription. Defaults to the file's."""
     ingress_subscription: Subscription | None = None
     """The subscription that it reads."""
+    source_: SourceSpec | None = None
+    """What it reads in place of a subscription: a file of JSON lines, HTTP requests or a plugin."""
     ingress_topic: Topic = "ingress-topic"
     """The topic of that subscription. Only setup, publish, load and dev use it."""
     default: DefaultRoute
@@ -135,6 +138,8 @@ class ConfigFile(PipelineSpec):
     """The Google Cloud project of every topic and subscription that is given by its short name."""
     default: DefaultRoute | None = None  # type: ignore[assignment]
     """The route for messages that match no other."""
+    sinks: dict[PipelineName, SinkSpec] = Field(default_factory=dict)
+    """Destinations other than topics, by name, for `send: {sink: NAME}` in any pipeline."""
     pipelines: dict[PipelineName, PipelineSpec] = Field(default_factory=dict)
     """Further pipelines by name, each with its own source, routes and state."""
     allow: Allow = Field(default_factory=lambda: Allow.model_validate({}))

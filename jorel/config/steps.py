@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
+from jorel.config.edges import RemoteSpec
 from jorel.config.expressions import Array, ArrayPath, Condition, Target, Value, WhenDue
 from jorel.config.plugins import StepPluginSpec
 from jorel.config.values import OneOf, OneOrMore, PipelineName, Section, Text, Topic, short_in_schema, shorthand
@@ -18,6 +19,8 @@ class SendSpec(OneOf):
     topic: OneOrMore[Topic] | None = None
     pipeline: PipelineName | None = None
     """Another pipeline, which takes the message as its input."""
+    sink: PipelineName | None = None
+    """One of the file's sinks."""
 
     _short = shorthand("topic", str, list)
     model_config = short_in_schema("topic")
@@ -47,6 +50,8 @@ class ForEachSpec(Section):
     def _holds_no_window(cls, steps: list[StepSpec]) -> list[StepSpec]:
         if any(step.window for step in flattened(steps)):
             raise ValueError("a window cannot stand inside for-each: use split, and put the window after it")
+        if any(step.remote for step in flattened(steps)):
+            raise ValueError("a remote step cannot stand inside for-each: use split, and put the step after it")
         return steps
 
 
@@ -72,6 +77,8 @@ class StepSpec(OneOf):
     """Makes the message a dead letter, with this reason."""
     window: WindowSpec | None = None
     plugin: StepPluginSpec | None = None
+    remote: RemoteSpec | None = None
+    """A step in another process, called over gRPC."""
 
     @field_validator("switch")
     @classmethod

@@ -69,6 +69,8 @@ class Expectation(Section):
     topic: Topic | None = None
     pipeline: PipelineName | None = None
     """The pipeline that it is fed to, in place of a topic."""
+    sink: PipelineName | None = None
+    """The sink that it goes to, in place of a topic."""
     data: Body | None = None
     """The body: text, or YAML that is compared as JSON."""
     attributes: dict[str, Text] = Field(default_factory=dict)
@@ -81,17 +83,19 @@ class Expectation(Section):
     @classmethod
     def _has_values(cls, given: Any) -> Any:
         """An unfinished line must not pass for a check."""
-        for name in ("at", "topic", "pipeline", "data", "ordering-key", "dead-letter"):
+        for name in ("at", "topic", "pipeline", "sink", "data", "ordering-key", "dead-letter"):
             if isinstance(given, dict) and given.get(name, "") is None:
                 raise ValueError(f"{name!r} has no value")
         return given
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
-        if self.dead_letter is not None and (self.at is not None or self.topic or self.pipeline):
+        if self.dead_letter is not None and (self.at is not None or self.topic or self.pipeline or self.sink):
             raise ValueError("a dead letter does not go out, so it has no at or topic")
         if self.topic and self.pipeline:
             raise ValueError("one output goes to a topic or to a pipeline, not both")
+        if self.sink and (self.topic or self.pipeline):
+            raise ValueError("an output that goes to a sink has no topic or pipeline")
         return self
 
 

@@ -9,6 +9,8 @@ from jorel.core.message import AGGREGATION_ID, CONTROL, DELAY, DELIVER_AT, Messa
 from jorel.core.plan import Control
 from jorel.core.times import TEN_YEARS, parse_duration, parse_instant
 
+UNREADABLE = "jorel-unreadable"  # a source's reason for not making a proper message of what it read
+
 
 class BadInput(Exception):
     """The reason why an input is a dead letter."""
@@ -44,6 +46,11 @@ def _read(name: str, text: str, parse: Callable[[str], int], origin: int, publis
     else:
         slip = ": the unit is seconds"
     raise BadInput(f"{name} {text[:60]!r} is over 10 years ahead{slip}")
+
+
+def check_readable(message: Message) -> None:
+    if UNREADABLE in message.attributes:
+        raise BadInput(message.attributes[UNREADABLE])
 
 
 def control_of(message: Message) -> Control | None:

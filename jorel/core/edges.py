@@ -1,13 +1,15 @@
 """The two contracts at a pipeline's edges. Pub/Sub implements them, and so does every other source and sink."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from jorel.core.limits import MAX_REQUEST_MESSAGES
 from jorel.core.message import Message
 
 # What an output's destination starts with, when it is not a topic's path.
 PIPELINE = "pipeline:"
 SINK = "sink:"
+REMOTE = "remote:"  # a remote step's inputs, which have yet to run the rest of their route
 
 
 class Batch(Protocol):
@@ -47,6 +49,15 @@ class Refused(PublishFailed):
     """The destination will never take some message of the batch. It need not say which."""
 
 
+class Pace(NamedTuple):
+    """How a sink takes messages. A call that fails is repeated whole, so one that is not atomic should be small."""
+
+    messages: int = MAX_REQUEST_MESSAGES  # in one call
+    calls: int = 200  # at once
+
+
 class Sink(Protocol):
+    pace: Pace
+
     async def publish(self, destination: str, messages: Sequence[Message]) -> None:
         """Returns once all have landed, in order. It tries once, since retries are the outbox's job."""

@@ -34,6 +34,7 @@ class Message(Struct, array_like=True, omit_defaults=True, gc=False):
     key: bytes | None = None
     own_due: int | None = None  # its due time before any delay step
     fired: int = 0  # for a window's output, when the window fired
+    due_after: int = 0  # while it waits for a remote step, which it is due for at once: its real due time
 
     @property
     def message_id(self) -> str:

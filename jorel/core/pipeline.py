@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from jorel.core.attributes import BadInput, control_of, is_reserved, no_time, own_due
+from jorel.core.attributes import BadInput, check_readable, control_of, is_reserved, no_time, own_due
 from jorel.core.message import AGGREGATION_ID, CONTROL, DEDUP_ID, DELAY, MESSAGE_TYPE, Message, digest, key_of
 from jorel.core.plan import Control, DeadLetter, Outcome, Plan
 from jorel.core.rate import Rate
 from jorel.core.schedule import Schedule
 from jorel.core.steps.base import Overgrown, Step, StepFailed, isolated, run_steps
+from jorel.core.steps.remote import Endpoint, Remote
 from jorel.core.steps.send import Send
 from jorel.core.times import TEN_YEARS
 from jorel.core.windows.window import Window
@@ -46,18 +47,20 @@ class Pipeline:
     dedup_window: int
     catch_up_limit: int
     windows: dict[bytes, Window]  # by version; those of earlier configs join as their open windows are met
-    definitions: dict[bytes, bytes]  # what is stored of each route with a window, by version
+    definitions: dict[bytes, bytes]  # what is stored of each route with a window or a remote step, by version
     trace_window: int
     dead_letter_topic: str | None
     schedules: Sequence[Schedule] = ()
     plugins: dict[str, int] = field(default_factory=dict)  # their versions, by name
     refusals: Callable[[object], Iterable[tuple[object, str]]] = lambda _: ()  # what stored config may not use
+    remotes: dict[bytes, Remote] = field(default_factory=dict)  # by version, like windows
     _plain_names: set[str] = field(default_factory=set, init=False)  # attributes seen to pass through
     _delays: dict[str, int] = field(default_factory=dict, init=False)  # `delay` texts seen to be valid
 
     def __post_init__(self) -> None:
         self.routes = [*self.routing, self.default]
         self.windows_by_name = {window.name: window for window in self.windows.values()}
+        self.remotes_by_name = {remote.name: remote for remote in self.remotes.values()}
         self.may_block = any(route.may_block for route in self.routes)
         self.routes_by_name = {route.name: route for route in self.routes}
         self._untyped = [route for route in self.routing if not route.types]
@@ -72,6 +75,11 @@ class Pipeline:
             for name, routes in candidates.items()
             if not any(route.when for route in routes)
         }
+
+    def endpoint_of(self, remote: Remote) -> Endpoint:
+        """Today's, if nothing else in its route has changed, so that mending an address frees what waits for it."""
+        today = self.remotes_by_name.get(remote.name)
+        return (today if today and today.shape == remote.shape else remote).endpoint
 
     def plans(self, inputs: list[Message], blank: Plan) -> Iterator[tuple[Plan, list[Message]]]:
         """The effects of inputs that are distinct and in publish order: one plan, unless that would be too large."""
@@ -136,6 +144,7 @@ class Pipeline:
                 if (delay is None or delay in delays) and plain.issuperset(attributes):
                     due = None if delay is None else published + delays[delay]
                 else:
+                    check_readable(message)
                     if (control := control_of(message)) in (Control.CANCEL, Control.FLUSH):
                         self._control(control, message, plan)
                         continue

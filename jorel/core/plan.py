@@ -42,6 +42,7 @@ class Stage(StrEnum):
     INPUT = "input"
     MEMBER = "member"
     RESULT = "result"  # a window's output, where its members were already reduced
+    REMOTE = "remote"  # a remote step's input
     OUTPUT = "output"
 
 
@@ -56,7 +57,7 @@ class DeadLetter(Struct):
     reason: str
     route: str = ""
     stage: Stage = Stage.INPUT
-    place: str = ""  # a member's or a result's window, or an output's topic
+    place: str = ""  # a member's or a result's window, a remote step, or an output's topic
     cancelled: bool = False
     expired: bool = False
 

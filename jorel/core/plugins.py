@@ -1,6 +1,6 @@
 """What a Python plugin subclasses. Its methods may be called from several threads, and twice for one message."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, ClassVar
 
 from pydantic import BaseModel
@@ -46,6 +46,28 @@ class ReducerPlugin(Plugin):
     def on_trigger(self, state: Any, trigger: str) -> tuple[Iterable[Any], Any]:
         """Returns the outputs, and the state to go on with. By default, only `reduce` emits its state."""
         return [] if defines(self, "emit_and_reduce") else [state], state
+
+
+class SourcePlugin(Plugin):
+    async def read(self, store: Callable[[Iterable[Message]], Awaitable[None]]) -> None:
+        """Runs on every replica, in its event loop. `await store(messages)` returns once they are committed.
+
+        If it raises, it is called again. It is cancelled when the pipeline stops.
+        """
+        raise NotImplementedError
+
+
+class SinkPlugin(Plugin):
+    batch_size: int = 1  # a call that fails is repeated whole
+    concurrency: int = 1  # calls at once, on each replica
+    timeout: float = 30  # seconds
+
+    async def publish(self, messages: list[Message]) -> None:
+        """Returns once all have landed. `jorel.Refused` blames a message of the batch. Other errors are retried."""
+        raise NotImplementedError
+
+    async def aclose(self) -> None:
+        """The replica is stopping."""
 
 
 def defines(plugin: ReducerPlugin, method: str) -> bool:

@@ -21,6 +21,12 @@ def plan_replay(letters: Sequence[DeadLetter], pipeline: Callable[[], Pipeline],
             plan.sends[Destination(letter.route, letter.place)].append(letter.message)
         elif letter.stage is Stage.INPUT:
             inputs.append(letter.message)
+        elif letter.stage is Stage.REMOTE:
+            if remote := pipeline().remotes_by_name.get(letter.place):
+                remote.run([replace(letter.message, due=max(letter.message.due, now))], plan)
+            else:
+                reason = f"the config no longer has its remote step in route {letter.route!r}"
+                plan.dead.append(replace(letter, reason=reason))
         elif letter.place not in pipeline().windows_by_name:
             # From the start, the steps before its window would change and send it a second time.
             plan.dead.append(replace(letter, reason=f"the config no longer has its window in route {letter.route!r}"))

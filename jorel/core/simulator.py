@@ -11,10 +11,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from jorel.core.duplicates import distinct_in_order, first_claims, losers
+from jorel.core.edges import REMOTE
 from jorel.core.keys import KeyStates, Waiting, apply_to_keys
 from jorel.core.message import Message
 from jorel.core.pipeline import Pipeline
 from jorel.core.plan import DeadLetter, Destination, Outcome, Plan, StepTrace
+from jorel.core.steps.remote import Transform, answer_in_memory, version_in
 from jorel.core.times import to_datetime
 from jorel.core.windows.arrive import look_again
 from jorel.core.windows.fire import due_queues, fire
@@ -42,6 +44,8 @@ class Sent(Struct, gc=False):
 
 
 class Simulator:
+    transform: Transform  # how remote steps are called, which a pipeline that has any needs
+
     def __init__(self, pipeline: Pipeline, now: int, *, traces: bool = False) -> None:
         self.pipeline, self.now = pipeline, now
         self.trace: list[StepTrace] | None = [] if traces else None
@@ -161,6 +165,8 @@ class Simulator:
         sent: list[Sent] = []
         now = self.now
         for destination, messages in plan.sends.items():
+            if destination.topic.startswith(REMOTE):
+                continue
             messages.sort(key=attrgetter("position"))
             due = [Sent(now, destination, message) for message in messages if message.due == now]
             messages[:] = [message for message in messages if message.due != now] if len(due) < len(messages) else []
@@ -223,8 +229,22 @@ class Simulator:
         while self._dues and self._dues[0][0] <= self.now:
             if (number := heapq.heappop(self._dues)[2]) in self._outbox:
                 sent.append(Sent(self.now, *self._take(number)))
+        if self.pipeline.remotes:
+            sent = self._call_remotes(sent)
         self.outcomes[Outcome.SENT] += len(sent)
         return sent
+
+    def _call_remotes(self, due: list[Sent]) -> list[Sent]:
+        """Returns those that are outputs."""
+        inputs = defaultdict(list)
+        for each in due:
+            if each.topic.startswith(REMOTE):
+                inputs[each.topic].append(each.message)
+        for destination, messages in inputs.items():
+            plan = self._blank()
+            answer_in_memory(self.pipeline.remotes[version_in(destination)], messages, self.transform, plan)
+            self.apply(plan)
+        return [each for each in due if each.topic not in inputs]
 
     def _put(self, number: int, destination: Destination, message: Message) -> None:
         self._outbox[number] = destination, message

@@ -10,11 +10,12 @@ from operator import attrgetter
 from jorel.config import Config
 from jorel.config.tests import ConfigTest, Data, Expectation
 from jorel.config.values import resource_path
-from jorel.core.edges import PIPELINE
+from jorel.core.edges import PIPELINE, SINK
 from jorel.core.message import Message, position
 from jorel.core.pipeline import Pipeline
 from jorel.core.simulator import Sent, Simulator
 from jorel.core.times import format_duration, parse_instant
+from jorel.library import simulator_of
 
 START = parse_instant("2030-01-01T00:00:00Z")
 _MAX_SHOWN = 2_000  # characters of a value
@@ -70,7 +71,7 @@ def _results(config: Config, test: ConfigTest) -> list[_Result]:
 
 
 def _play(pipeline: Pipeline, inputs: list[Message], last_tick: int) -> tuple[Simulator, list[Sent]]:
-    simulator = Simulator(pipeline, START)
+    simulator = simulator_of(pipeline, START)
     sent: list[Sent] = []
     for instant, batch in groupby(inputs, attrgetter("publish_time")):
         sent += simulator.run_until(instant - 1)
@@ -91,6 +92,8 @@ def _differences(config: Config, expected: Expectation, result: _Result | None) 
         yield "topic", expected.topic, _short(config, found.topic or "")
     if expected.pipeline and PIPELINE + expected.pipeline != found.topic:
         yield "pipeline", expected.pipeline, _short(config, found.topic or "")
+    if expected.sink and SINK + expected.sink != found.topic:
+        yield "sink", expected.sink, _short(config, found.topic or "").removeprefix(SINK)
     if expected.data and not (result and _is_same(expected.data, message.data)):
         yield "data", _body(expected.data.body), _body(message.data)
     if expected.ordering_key is not None and expected.ordering_key != message.ordering_key:

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from jorel.core.edges import PublishFailed, Refused
+from jorel.core.edges import Pace, PublishFailed, Refused
 from jorel.core.message import Message
 from jorel.pubsub.wire import Channel, Code, PublishRequest, RpcError, describe, routing_header
 
@@ -8,6 +8,8 @@ _TIMEOUT = 20.0
 
 
 class Publisher:
+    pace = Pace()
+
     def __init__(self, channel: Channel) -> None:
         self._publish = channel.unary_unary("/google.pubsub.v1.Publisher/Publish", PublishRequest.SerializeToString)
 

@@ -1,63 +1,55 @@
-"""Publishing the rows of one lease."""
+"""Handing over the rows of one lease."""
 
 import asyncio
 import time
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
 
-from jorel.core.edges import PublishFailed, Refused, Sink
-from jorel.core.limits import MAX_REQUEST_MESSAGES
+from jorel.core.edges import SINK, Pace, PublishFailed, Refused, Sink
 from jorel.core.message import OUTPUT_ID, Message
 from jorel.core.times import SECOND
+from jorel.service.storage import Storage
 from jorel.store.claim import LEASE, Lease
+from jorel.store.effects import Applied
 from jorel.store.lanes import LaneKind
-from jorel.store.settle import Result
-
-_REQUESTS_AT_ONCE = 200
+from jorel.store.settle import Result, settle
 
 
-class Delivery:
-    def __init__(self, sink: Sink, lease: Lease, asked_at: float) -> None:
+class Delivery(ABC):
+    def __init__(self, lease: Lease, asked_at: float) -> None:
         self.lease, self.result = lease, Result()
         self.renewed = asked_at  # by the monotonic clock, from before the database was asked
         self.stopping = False
-        self._sink = sink
-        for message, output_id in zip(lease.messages, lease.ids, strict=True):
-            # Just decoded, so nothing shares them. A replayed output has its id already.
-            message.attributes.setdefault(OUTPUT_ID, output_id.hex())
 
+    @abstractmethod
     async def publish(self) -> None:
         """Fills in `result` as answers come, so that it is right even if this is cancelled."""
-        if self.lease.expired:
-            self.result.dead = dict.fromkeys(
-                range(len(self.lease.messages)), "expired: it waited past its route's expires-after"
-            )
-            return
-        runs = list(self._runs())
-        pending = iter(runs)
 
-        async def work() -> None:
-            for run in pending:
-                for start in range(0, len(run), MAX_REQUEST_MESSAGES):
-                    await self._send(run[start : start + MAX_REQUEST_MESSAGES])
+    @abstractmethod
+    async def _hand_over(self, indexes: list[int]) -> None:
+        """One call, which raises as a sink does."""
 
-        await asyncio.gather(*(work() for _ in runs[:_REQUESTS_AT_ONCE]))
+    async def settle(self, storage: Storage) -> tuple[Applied, int]:
+        return await storage.run(settle, self.lease, self.result)
 
     def outputs(self, indexes: list[int]) -> list[Message]:
         return [self.lease.messages[index] for index in indexes]
 
-    def _runs(self) -> Iterator[list[int]]:
-        """Groups of rows. The groups go out side by side, and each group one request at a time."""
+    async def _send_all(self, runs: list[list[int]], pace: Pace) -> None:
+        """The runs go out side by side, and each run one call at a time."""
+        pending = iter(runs)
+
+        async def work() -> None:
+            for run in pending:
+                for start in range(0, len(run), pace.messages):
+                    await self._send(run[start : start + pace.messages])
+
+        await asyncio.gather(*(work() for _ in runs[: pace.calls]))
+
+    def _in_batches(self, size: int) -> Iterator[list[int]]:
         indexes = range(len(self.lease.messages))
-        if self.lease.lane.kind is not LaneKind.ORDERED:
-            yield from (
-                list(indexes[start : start + MAX_REQUEST_MESSAGES]) for start in indexes[::MAX_REQUEST_MESSAGES]
-            )
-            return
-        by_ordering_key = defaultdict(list)
-        for index in indexes:
-            by_ordering_key[self.lease.messages[index].ordering_key].append(index)
-        yield from by_ordering_key.values()
+        return (list(indexes[start : start + size]) for start in indexes[::size])
 
     async def _send(self, indexes: list[int]) -> None:
         # Once the lease may have lapsed, as after a freeze, another replica may have sent or cancelled these rows.
@@ -65,10 +57,11 @@ class Delivery:
             self.stopping = True
             return
         try:
-            await self._sink.publish(self.lease.lane.topic, self.outputs(indexes))
+            await self._hand_over(indexes)
         except Refused as refusal:
             if len(indexes) == 1:
-                self.result.dead[indexes[0]] = f"the topic refused it: {refusal}"
+                kind = "sink" if self.lease.lane.topic.startswith(SINK) else "topic"
+                self.result.dead[indexes[0]] = f"the {kind} refused it: {refusal}"
             else:
                 await self._send(indexes[: len(indexes) // 2])
                 await self._send(indexes[len(indexes) // 2 :])
@@ -76,3 +69,29 @@ class Delivery:
             self.result.error = str(failure)
         else:
             self.result.sent += indexes
+
+
+class Publication(Delivery):
+    def __init__(self, sink: Sink, lease: Lease, asked_at: float) -> None:
+        super().__init__(lease, asked_at)
+        self._sink = sink
+        for message, output_id in zip(lease.messages, lease.ids, strict=True):
+            # Just decoded, so nothing shares them. A replayed output has its id already.
+            message.attributes.setdefault(OUTPUT_ID, output_id.hex())
+
+    async def publish(self) -> None:
+        pace = self._sink.pace
+        if self.lease.expired:
+            self.result.dead = dict.fromkeys(
+                range(len(self.lease.messages)), "expired: it waited past its route's expires-after"
+            )
+        elif self.lease.lane.kind is LaneKind.ORDERED:
+            by_ordering_key = defaultdict(list)
+            for index, message in enumerate(self.lease.messages):
+                by_ordering_key[message.ordering_key].append(index)
+            await self._send_all(list(by_ordering_key.values()), pace)
+        else:
+            await self._send_all(list(self._in_batches(pace.messages)), pace)
+
+    async def _hand_over(self, indexes: list[int]) -> None:
+        await self._sink.publish(self.lease.lane.topic, self.outputs(indexes))

@@ -6,17 +6,18 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from jorel.core.edges import Sink
+from jorel.core.edges import REMOTE, SINK
 from jorel.core.times import MILLISECOND, SECOND
 from jorel.outage import Outage
 from jorel.service.alarm import Alarm
-from jorel.service.delivery import Delivery
+from jorel.service.delivery import Delivery, Publication
+from jorel.service.edges import Edges
 from jorel.service.running import RunningPipeline
 from jorel.service.storage import Storage
-from jorel.store.claim import FEW_ROWS, LEASE, Limits, claim
+from jorel.store.claim import FEW_ROWS, LEASE, Lease, Limits, claim
 from jorel.store.effects import Applied
 from jorel.store.lanes import Lane
-from jorel.store.settle import renew, settle
+from jorel.store.settle import renew
 
 _BATCH_ROWS = 2_000
 _BATCH_BYTES = 3_000_000  # with protobuf's framing, always within one request
@@ -24,6 +25,7 @@ _MAX_BYTES = 32_000_000  # in flight over all lanes
 _SHARED_BYTES = 12_000_000  # beyond this only idle lanes claim, so that a hung topic leaves room for the others
 _SQUEEZED_BYTES = 100_000  # what an idle lane may still take while slow topics have used that up
 _LEASES_A_LANE = 4
+_ROUNDS_A_LEASE = 8  # of calls to a named sink, which bounds what a crash repeats and what a cancel misses
 _CLAIMS_AT_ONCE = 3  # leaves connections for ingest, however many lanes fall due together
 _BREATHER = 2 * MILLISECOND  # between claims on a lane that is keeping up, so that a trickle still forms batches
 _RENEW_AFTER = LEASE / SECOND / 4
@@ -43,11 +45,11 @@ class Dispatcher:
     def __init__(
         self,
         storage: Storage,
-        sink: Sink,
+        edges: Edges,
         pipelines: Mapping[str, RunningPipeline],
         on_settled: Callable[[Delivery, Applied], None],
     ) -> None:
-        self._storage, self._sink, self._on_settled = storage, sink, on_settled
+        self._storage, self._edges, self._on_settled = storage, edges, on_settled
         self._pipelines = pipelines
         self._lanes: dict[Lane, _LaneState] = {}
         self._claiming = asyncio.Semaphore(_CLAIMS_AT_ONCE)
@@ -112,7 +114,11 @@ class Dispatcher:
         limits = Limits(state.rows, _BATCH_BYTES if roomy else _SQUEEZED_BYTES, allow_oversize=roomy)
         if not (running := self._pipelines.get(state.lane.pipeline)):
             return  # its messages wait for a replica that runs it, and knows its limits
-        if route := running.pipeline.routes_by_name.get(state.lane.route):
+        topic = state.lane.topic
+        if topic.startswith(SINK):
+            pace = self._edges.sink_of(topic).pace
+            limits.rows = min(limits.rows, pace.messages * pace.calls * _ROUNDS_A_LEASE)
+        if not topic.startswith(REMOTE) and (route := running.pipeline.routes_by_name.get(state.lane.route)):
             limits.rate, limits.expires_after = route.rate, route.expires_after
         asked_at = time.monotonic()
         claimed = await self._storage.run(claim, state.lane, since, limits)
@@ -125,11 +131,18 @@ class Dispatcher:
             # A claim looks at `rows` rows however few of them it takes, so that follows their number and size.
             most = _BATCH_ROWS if behind or len(lease.places) > FEW_ROWS // 2 else FEW_ROWS
             state.rows = min(most, 2 + 2 * _BATCH_BYTES * len(lease.places) // (lease.size + 1))
-            delivery = Delivery(self._sink, lease, asked_at)
+            delivery = self._delivery(running, lease, asked_at)
             self._deliveries.add(delivery)
             state.leases += 1
             self._bytes += lease.size
             self._tasks.create_task(self._deliver(state, delivery))
+
+    def _delivery(self, running: RunningPipeline, lease: Lease, asked_at: float) -> Delivery:
+        if not lease.lane.topic.startswith(REMOTE):
+            return Publication(self._edges.sink_of(lease.lane.topic), lease, asked_at)
+        from jorel.service.remote import RemoteCall
+
+        return RemoteCall(self._storage, running.pipeline, lease, asked_at)
 
     async def _deliver(self, state: _LaneState, delivery: Delivery) -> None:
         lease, result = delivery.lease, delivery.result
@@ -140,7 +153,7 @@ class Dispatcher:
             state.outage.failed(result.error)
         elif result.sent:
             state.outage.ended()
-        applied, retry_at = await self._storage.run(settle, lease, result)
+        applied, retry_at = await delivery.settle(self._storage)
         self._deliveries.remove(delivery)
         state.leases -= 1
         self._bytes -= lease.size

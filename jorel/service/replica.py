@@ -71,7 +71,7 @@ class Replica:
         self.config, self.storage = config, Storage(database)
         self.pipelines: dict[str, RunningPipeline] = {}
         self.observers: list[Callable[[Applied], None]] = []
-        self.edges = Edges(config, self.pipelines)
+        self.edges = Edges(config, self.pipelines, self.storage)
         self.supervisor = Supervisor(self.storage, config, self.pipelines, self.edges, self._applied)
         self._dispatcher = Dispatcher(self.storage, self.edges, self.pipelines, self._settled)
         self._on_sent = on_sent

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from jorel.core.edges import REMOTE
 from jorel.core.pipeline import Pipeline
 from jorel.core.plan import DeadLetter
 from jorel.core.replay import plan_replay
@@ -23,7 +24,7 @@ async def replay(
         own = [letters[letter_id][1] for letter_id in ids]
         plan = await tx.meanwhile(partial(plan_replay, own, partial(pipeline_named, name), tx.now))
         windows = {}
-        if plan.arrivals:
+        if plan.arrivals or any(destination.topic.startswith(REMOTE) for destination in plan.sends):
             await versions.register(tx, pipeline_named(name))
             windows = pipeline_named(name).windows
         applied = await keys.apply(tx, name, windows, plan, (await health.read(tx, name)).clock_at(tx.now))

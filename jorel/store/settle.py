@@ -24,22 +24,26 @@ class Result:
 async def settle(tx: Transaction, lease: Lease, result: Result) -> tuple[Applied, int]:
     """Returns what was recorded, and when the lane may next be tried."""
     lane, plan = lease.lane, Plan(tx.now)
-    held, removed, left = await _remove(tx, lease, [*result.sent, *result.dead])
+    held, removed, left = await remove(tx, lease, [*result.sent, *result.dead])
     if not held:
         return Applied(lane.pipeline, plan), 0
     plan.outcomes[Outcome.SENT, lane.route] = [lease.messages[index] for index in result.sent]
-    ledger = Ledger.of(tx, lane.pipeline)
-    ledger.count_lateness(
+    Ledger.of(tx, lane.pipeline).count_lateness(
         lane.route, [max(each.due, each.publish_time) for each in plan.outcomes[Outcome.SENT, lane.route]]
     )
-    ledger.count_waiting(lane.route, [lease.messages[index].due for index in removed], -1)
     plan.dead = [
         DeadLetter(
             lease.messages[index], result.dead[index], lane.route, Stage.OUTPUT, lane.topic, expired=lease.expired
         )
         for index in sorted(result.dead.keys() & removed)
     ]
-    applied, retry_at = await record(tx, lane.pipeline, plan, lane.topic), 0
+    applied = await record(tx, lane.pipeline, plan, lane.topic)
+    return applied, await reopen(tx, lease, result, left, applied)
+
+
+async def reopen(tx: Transaction, lease: Lease, result: Result, left: int | None, applied: Applied) -> int:
+    """Adds what is left in the lease's stretch to `applied`, and returns when the lane may next be tried."""
+    lane, retry_at = lease.lane, 0
     if lane.kind is LaneKind.ORDERED:
         left = min(tx.now, left or tx.now)  # rows may have waited behind its sequences
     applied.work |= {} if left is None else {lane: left}
@@ -47,10 +51,10 @@ async def settle(tx: Transaction, lease: Lease, result: Result) -> tuple[Applied
         retry_at = await lanes.back_off(tx, lane, lease.failures, result.error)
     elif lease.failures and not lease.expired and (result.sent or result.dead):
         await lanes.recover(tx, lane)
-    return applied, retry_at
+    return retry_at
 
 
-async def _remove(tx: Transaction, lease: Lease, indexes: list[int]) -> tuple[bool, list[int], int | None]:
+async def remove(tx: Transaction, lease: Lease, indexes: list[int]) -> tuple[bool, list[int], int | None]:
     """Ends the lease and, only if it still held, deletes these rows.
 
     Returns whether it held, the rows that were not cancelled in flight, and when what is left in its stretch is due.
@@ -79,8 +83,12 @@ async def _remove(tx: Transaction, lease: Lease, indexes: list[int]) -> tuple[bo
         places=byteas([lease.places[index] for index in indexes]),
         count=len(indexes),
     )
-    removed = None if places is None else set(places)
-    return held, indexes if removed is None else [index for index in indexes if lease.places[index] in removed], left
+    if places is not None:
+        removed = set(places)
+        indexes = [index for index in indexes if lease.places[index] in removed]
+    dues = [lease.messages[index].due for index in indexes]
+    Ledger.of(tx, lease.lane.pipeline).count_waiting(lease.lane.route, dues, -1)
+    return held, indexes, left
 
 
 async def renew(tx: Transaction, terms: list[int]) -> set[int]:

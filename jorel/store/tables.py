@@ -101,6 +101,15 @@ schedules = Table(
     comment="Each schedule's cron and time zone, and the time up to which its ticks are done",
 )
 
+bookmarks = Table(
+    "bookmarks",
+    metadata,
+    _required("pipeline", Name, primary_key=True),
+    _required("name", Name, primary_key=True),
+    _required("state", LargeBinary),
+    comment="How far each source's file has been read",
+)
+
 receipts = Table(
     "receipts",
     metadata,

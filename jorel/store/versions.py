@@ -36,6 +36,7 @@ def load(pipeline: Pipeline, definitions: dict[bytes, bytes]) -> dict[bytes, byt
     for version, definition in definitions.items():
         builder, present = rebuild_windows(pipeline, version, definition)
         pipeline.windows.update(builder.windows)
+        pipeline.remotes.update(builder.remotes)
         pipeline.may_block |= builder.may_block
         if present != definition:
             migrated[version] = present

@@ -95,7 +95,7 @@ class World:
         self._config.write_text(text)
         config = load_config(self._config)
         self.project = config.project_id
-        if not self._ingress:
+        if config.subscription and not self._ingress:
             self._ingress = config.ingress_topic
             await self._create(config.ingress_topic, config.subscription, **ingress_settings)
         for path in [topic for each in config.all.values() for topic in each.topics]:
@@ -177,7 +177,7 @@ class World:
 
         Google's emulator does not tell what is unacked, so there a test first waits for its last input's output.
         """
-        if self.broker:
+        if self.broker and self._ingress:
             await until(lambda: not self.broker.subscription(INGRESS).unacked, 45)
         await self.stored("outbox", 0)
         markers = {path: secrets.token_hex(8) for path in self._collectors}

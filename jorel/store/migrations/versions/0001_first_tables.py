@@ -87,6 +87,15 @@ def upgrade() -> None:
         comment="Each schedule's cron and time zone, and the time up to which its ticks are done",
     )
     op.create_table(
+        "bookmarks",
+        sa.Column("pipeline", sa.Text(collation="C"), nullable=False),
+        sa.Column("name", sa.Text(collation="C"), nullable=False),
+        sa.Column("state", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("pipeline", "name"),
+        schema="jorel",
+        comment="How far each source's file has been read",
+    )
+    op.create_table(
         "receipts",
         sa.Column("received", sa.BigInteger(), nullable=False),
         sa.Column("id", sa.LargeBinary(), autoincrement=False, nullable=False),
