@@ -140,7 +140,7 @@ class Supervisor:
             slot.tried.set()
             with suppress(TimeoutError):
                 await asyncio.wait_for(slot.retired.wait(), pause)
-            pause = min(2 * pause, _LAST_RETRY)
+            pause = min(1.3 * pause, _LAST_RETRY)
 
     def _failed(self, slot: _Slot, cause: BaseException) -> None:
         reason = first_line(cause) if isinstance(cause, JorelError) else f"{type(cause).__name__}: {first_line(cause)}"

@@ -87,3 +87,17 @@ def test_migrators_run_in_version_order_and_a_gap_is_refused():
 def test_two_migrators_to_one_version_are_refused():
     with pytest.raises(ValueError, match="two migrators of its state to version 2"):
         migrators_of(type("Twice", (Renumbered,), {"d": migrates_state(to=2)(list)}))
+
+
+def test_a_managed_pipeline_may_use_what_is_listed_and_name_the_files_sinks():
+    own = file("{ports: [8000], variables: [TEAM_TOKEN], hosts: ['localhost:5']}\nsinks: {screen: {terminal: {}}}")
+    document = """
+        name: a
+        source: {http: {port: 8000, token-env: TEAM_TOKEN}}
+        default: {steps: [remote: 'localhost:5', send: {sink: screen}]}
+    """
+    assert parse_managed(document, own).pipeline.remotes
+    with pytest.raises(JorelError, match="no sink 'other'"):
+        parse_managed(document.replace("screen", "other"), own)
+    with pytest.raises(JorelError, match="not both"):
+        parse_managed(document + "    ingress-subscription: team-subs", own)
