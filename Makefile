@@ -11,6 +11,7 @@ help: ## List these targets
 
 install: .venv/installed ## Create .venv with jorel in it, and install Postgres's programs if they are missing
 	@scripts/install_postgres.sh
+	@.venv/bin/python -m compileall -q jorel
 
 .venv/installed: pyproject.toml requirements-dev.txt
 	@scripts/install_python.sh

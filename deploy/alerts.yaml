@@ -79,3 +79,11 @@ groups:
         annotations:
           summary: "A transaction has been open in the database for {{ $value | humanizeDuration }}."
           description: It keeps vacuum from clearing sent rows, which slows delivery. Find it in pg_stat_activity.
+
+      - alert: JorelPipelineNeedsAttention
+        expr: max by (pipeline) (jorel_needs_attention) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pipeline {{ $labels.pipeline }} has stopped and needs attention."
+          description: Its messages are kept. `jorel status` gives the reason.

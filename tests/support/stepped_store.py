@@ -19,6 +19,7 @@ class SteppedStore:
         self.now, self.outputs, self.pipeline = START, [], None
         self.database = Database(url, clock=lambda: self.now)
         self.run = self.database.run
+        self.source = "subscription"
 
     async def start(self, pipeline):
         """As a replica starts. What is stored stays."""
@@ -40,7 +41,7 @@ class SteppedStore:
 
     async def receive(self, messages):
         for plan, part in self.pipeline.plans(distinct_in_order(messages), Plan(self.now)):
-            await self.run(ingest, self.pipeline, "subscription", [message.position for message in part], plan)
+            await self.run(ingest, self.pipeline, self.source, [message.position for message in part], plan)
 
     async def play(self, deliveries, *, finish=True):
         """Like `simulate`. Returns every output so far."""

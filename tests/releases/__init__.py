@@ -1,0 +1,1 @@
+"""What each released format stored. A release's folder never changes, and every later Jor-El must open it."""

@@ -1,0 +1,1 @@
+from tests.service.conftest import world  # noqa: F401
