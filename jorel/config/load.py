@@ -104,6 +104,8 @@ def parse_config(source: bytes | str, name: str = "config") -> Config:
         spec = file.pipelines[pipeline] if at else file
         built = build_pipeline(pipeline, spec.project_id or file.project_id, spec)
         configs[pipeline] = Config(file, spec, built, partial(_line, document, at), configs)
+        problems += loop_problems(configs[pipeline], at)
+    refuse(document, name, problems)
     return configs.get(DEFAULT_PIPELINE) or next(iter(configs.values()))
 
 
@@ -124,6 +126,12 @@ def section_problems(section: Any) -> list[Problem]:
     if isinstance(section, dict) and "source" in section and "ingress-subscription" in section:
         problems.append((("source",), "a pipeline reads either a source or an ingress-subscription, not both"))
     return problems
+
+
+def loop_problems(config: Config, at: Location = ()) -> Iterator[Problem]:
+    if config.subscription and config.pipeline.dead_letter_topic == config.ingress_topic:
+        reason = "dead-letter-topic is this pipeline's ingress topic, so dead letters would loop: name another topic"
+        yield (*at, "dead-letter-topic"), reason
 
 
 def _line(document: Document, within: Location, location: Location) -> int:

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from jorel.config.build import build_pipeline
 from jorel.config.document import as_yaml
 from jorel.config.graph import sends_to, unknown_names
-from jorel.config.load import Config, document_of, refuse, section_problems
+from jorel.config.load import Config, document_of, loop_problems, refuse, section_problems
 from jorel.config.migrating import migrate_settings
 from jorel.config.problems import schema_problems
 from jorel.config.schema import PipelineSpec
@@ -40,6 +40,7 @@ def parse_managed(source: bytes | str, file: Config, name: str = "pipeline") -> 
     pipeline.refusals = root.allow.refusals
     configs: dict[str, Config] = {}
     configs[spec.name] = Config(root, spec, pipeline, document.line, configs)
+    refuse(document, name, loop_problems(configs[spec.name]))
     return configs[spec.name]
 
 

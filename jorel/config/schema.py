@@ -112,7 +112,7 @@ class PipelineSpec(Section):
     source_: SourceSpec | None = None
     """What it reads in place of a subscription: a file of JSON lines, HTTP requests or a plugin."""
     ingress_topic: Topic = "ingress-topic"
-    """The topic of that subscription. Only setup, publish, load and dev use it."""
+    """The topic of that subscription. A replica does not use it; setup, publish, load, dev and check do."""
     default: DefaultRoute
     """The route for messages that match no other."""
     routing: list[MatchingRoute] = Field(default_factory=list)

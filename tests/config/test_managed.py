@@ -101,3 +101,13 @@ def test_a_managed_pipeline_may_use_what_is_listed_and_name_the_files_sinks():
         parse_managed(document.replace("screen", "other"), own)
     with pytest.raises(JorelError, match="not both"):
         parse_managed(document + "    ingress-subscription: team-subs", own)
+
+
+def test_dead_letters_may_go_to_any_ingress_topic_but_one_that_the_pipeline_reads():
+    unfed = "name: a\ndefault: {topic-name: out}\n"
+    reader = f"{unfed}ingress-subscription: a-subs\n"
+    with pytest.raises(JorelError, match=r"^pipeline:4: .* would loop"):
+        parse_managed(f"{reader}dead-letter-topic: ingress-topic-a", file())
+    for section, topic in [(reader, "ingress-topic"), (unfed, "ingress-topic-a")]:
+        config = parse_managed(f"{section}dead-letter-topic: {topic}", file())
+        assert config.pipeline.dead_letter_topic == f"projects/p/topics/{topic}"

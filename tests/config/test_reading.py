@@ -69,6 +69,14 @@ def test_anchors_and_merges_work_and_an_emptied_list_is_empty():
         ("routing:\n\t- message-type: a", 5, "use spaces"),
         ("dedup-window:\xa01h\nrouting: []", 5, "line 4 holds a no-break space"),
         ("```", 4, "remove the ``` lines"),
+        ("dead-letter-topic: ingress-topic", 4, "would loop"),
+        ("ingress-topic: mine\ndead-letter-topic: projects/p/topics/mine", 5, "would loop"),
+        (
+            "pipelines:\n  b:\n    ingress-subscription: two\n    default: {topic-name: out}\n"
+            "    dead-letter-topic: ingress-topic-b",
+            8,
+            "would loop",
+        ),
         ("dedup-window: 1,5", 4, "has a comma"),
         ("dedup-window: 0", 4, "longer than zero"),
         ("dedup-window:", 4, "has no value"),
