@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+from contextlib import suppress
 from difflib import get_close_matches
 
 from pydantic import TypeAdapter, ValidationError
@@ -79,6 +80,12 @@ async def flush(database: Database, name: RouteName) -> RouteFlushed:
         flushed, after = await database.run(batch, after)
         total += flushed
     return RouteFlushed(pipeline=pipeline, route=name.route, windows=total, paused=paused)
+
+
+async def require_route(database: Database, name: RouteName) -> None:
+    """Raises NotFound unless some pipeline has it."""
+    with suppress(Ambiguous):
+        await database.run(_find, name)
 
 
 async def _find(tx: Transaction, name: RouteName) -> tuple[str, bool]:

@@ -129,8 +129,14 @@ def _greet(config: "Config", host: str, url: str | None, link: str) -> None:
         for topic in output_topics(each):
             lines.append(f"  out  {short_name(topic)}, with subscription {short_name(subscription_on(each, topic))}")
     lines += ["", "Watch it in your browser:", "", f"  {link}"]
-    lines += ["", "In another terminal, in this folder:", "", "  jorel publish hello --delay 5", ""]
-    lines += ["For your own programs, or from another folder:", "", f"  export PUBSUB_EMULATOR_HOST={_quoted(host)}"]
+    if config.subscription:  # or `publish` has no topic to send to
+        lines += ["", "In another terminal, in this folder:", "", "  jorel publish hello --delay 5"]
+    lines += [
+        "",
+        "For your own programs, or from another folder:",
+        "",
+        f"  export PUBSUB_EMULATOR_HOST={_quoted(host)}",
+    ]
     lines += [
         f"  export JOR_EL_POSTGRES_URL={_quoted(url)}" if url else "  # and your JOR_EL_POSTGRES_URL",
         "",

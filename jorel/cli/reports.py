@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from jorel.cli.terminal import print_table, printable
+from jorel.cli.terminal import counted, print_table, printable
 from jorel.core.times import SECOND, format_duration
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ def cancelled(done: Cancelled) -> None:
     if done.last_sent:
         lines.append(f"{'An earlier one was' if done.caught else 'Too late:'} already sent at {_time(done.last_sent)}.")
     if done.dead_letters:
-        lines.append(f"Marked {_counted(done.dead_letters, 'dead letter')} as cancelled.")
+        lines.append(f"Marked {counted(done.dead_letters, 'dead letter')} as cancelled.")
     _say(*lines, *_left_alone(done))
 
 
@@ -119,7 +119,7 @@ def flushed(done: Flushed) -> None:
 
 def route_flushed(done: RouteFlushed) -> None:
     _say(
-        f"Flushed {_counted(done.windows, 'window')} of route {done.route}.", *[_still_paused(done.route)] * done.paused
+        f"Flushed {counted(done.windows, 'window')} of route {done.route}.", *[_still_paused(done.route)] * done.paused
     )
 
 
@@ -131,12 +131,12 @@ def paused(done: Paused) -> None:
 
 
 def rerouted(done: Rerouted) -> None:
-    print(f"Moved {_counted(done.moved, 'message')}.")
+    print(f"Moved {counted(done.moved, 'message')}.")
     if done.left:
         print(f"Left {done.left:,} that were being published, or came meanwhile: run this again.")
     if done.open_windows:
         print(
-            f"Up to {_counted(done.open_windows, 'open window')} will still send to the old topic: run this again "
+            f"Up to {counted(done.open_windows, 'open window')} will still send to the old topic: run this again "
             "once they have fired, or after `jorel flush --route ROUTE`."
         )
 
@@ -144,7 +144,7 @@ def rerouted(done: Rerouted) -> None:
 def _reached(done: Controlled) -> str:
     in_windows = f" ({done.in_windows:,} in windows)" * bool(done.in_windows)
     of_type = f", type {done.type!r}" * bool(done.type)
-    return f"{_counted(done.waiting + done.in_windows, 'message')}{in_windows} of {done.id!r}{of_type}"
+    return f"{counted(done.waiting + done.in_windows, 'message')}{in_windows} of {done.id!r}{of_type}"
 
 
 def _left_alone(done: Controlled) -> list[str]:
@@ -164,10 +164,6 @@ def _table(columns: list[str], rows: Sequence[Sequence[object]], if_empty: str) 
 def _say(*lines: str) -> None:
     for line in lines:
         print(printable(line))
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
 
 
 def _time(moment: datetime | None) -> str | None:

@@ -35,3 +35,7 @@ def parse_attributes(pairs: Iterable[str]) -> dict[str, str]:
             raise JorelError(f"an attribute is written NAME=VALUE, not {pair!r}")
         attributes[name] = value
     return attributes
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)

@@ -14,6 +14,7 @@ import typer
 
 from jorel.cli.options import DEFAULT_CONFIG, ConfigPath, Yes
 from jorel.cli.stored import confirm, with_database
+from jorel.cli.terminal import counted
 from jorel.errors import JorelError
 
 if TYPE_CHECKING:
@@ -147,5 +148,6 @@ def _summary(snapshot: Snapshot) -> str:
     rows = snapshot.rows
     return (
         f"{sum(rows.values()):,} rows as of {format_instant(snapshot.taken // SECOND * SECOND)}: "
-        f"{rows['outbox']:,} waiting messages, {rows['keys']:,} keys and {rows['dead_letters']:,} dead letters"
+        f"{counted(rows['outbox'], 'waiting message')}, {counted(rows['keys'], 'key')} "
+        f"and {counted(rows['dead_letters'], 'dead letter')}"
     )

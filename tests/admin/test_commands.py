@@ -83,3 +83,10 @@ async def test_a_stale_message_expires_is_copied_to_the_dead_letter_topic_and_ca
     assert [each.get("outcome", each["kind"]) for each in story] == ["received", "expired", "dead-letter"]
     assert replay.out == "Replayed 1.\n"
     assert bodies(await world.outputs("out", 2)) == ["fresh", "stale"]
+
+
+async def test_a_mistyped_route_is_not_reported_as_empty(world):
+    await world.start("default: {topic-name: out}")
+    empty, mistyped = await asyncio.gather(*(world.jorel("waiting", "--route", name) for name in ("default", "defalt")))
+    assert (empty.code, empty.out) == (0, "Nothing is waiting.\n")
+    assert (mistyped.code, mistyped.err) == (1, "there is no route 'defalt': did you mean 'default'?\n")

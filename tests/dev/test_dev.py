@@ -22,7 +22,7 @@ async def greeting(process):
 async def test_dev_serves_an_empty_folder_and_keeps_its_data_between_runs(tmp_path):
     async with started("dev", "--port", 0, cwd=tmp_path, PUBSUB_EMULATOR_HOST=None) as dev:
         said = await greeting(dev)
-        assert "starter config" in said
+        assert "starter config" in said and "jorel publish" in said
         # Only Pub/Sub is named, so that no fault here can lead to Google; the config is found through .jorel.
         here = {"cwd": tmp_path, "PUBSUB_EMULATOR_HOST": exports(said)["PUBSUB_EMULATOR_HOST"]}
         second = await jorel("dev", "--port", 0, **here)
@@ -58,6 +58,17 @@ async def test_dev_uses_the_servers_that_are_named_and_shows_no_password(tmp_pat
     report = json.loads(result.out)
     assert (result.code, report["sent"], report["received"], report["early"]) == (0, 10, 10, 0)
     assert not (tmp_path / ".jorel" / "postgres").exists()
+
+
+async def test_dev_does_not_suggest_publishing_to_a_pipeline_that_reads_no_topic(tmp_path):
+    (tmp_path / "in.jsonl").touch()
+    (tmp_path / "config.yaml").write_text(
+        "project-id: p\nsource: {jsonl: {path: in.jsonl}}\ndefault: {topic-name: out}"
+    )
+    async with started("dev", "--port", 0, cwd=tmp_path, PUBSUB_EMULATOR_HOST=None) as dev:
+        assert "jorel publish" not in await greeting(dev)
+        dev.send_signal(signal.SIGINT)
+        assert (await finished(dev)).code == 0
 
 
 async def test_the_demo_shows_each_message_on_its_topic(tmp_path):
