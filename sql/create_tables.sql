@@ -172,13 +172,23 @@ CREATE INDEX leases_by_lane ON jorel.leases (lane);
 CREATE TABLE jorel.keys (
     wake BIGINT,
     idle_since BIGINT,
+    until BIGINT,
+    latest BIGINT,
+    takeovers INTEGER DEFAULT 0 NOT NULL,
     key BYTEA NOT NULL,
     pipeline TEXT COLLATE "C" NOT NULL,
     state BYTEA NOT NULL,
+    version BYTEA,
+    after BYTEA,
+    newest BYTEA,
     PRIMARY KEY (key)
 );
 
 COMMENT ON TABLE jorel.keys IS 'Each key''s control marks and open windows; idle_since is by the pipeline''s clock';
+
+COMMENT ON COLUMN jorel.keys.version IS 'With after, until and latest: the terms on which a member can take over';
+
+COMMENT ON COLUMN jorel.keys.newest IS 'Where there are terms, the waiting member''s message';
 
 CREATE INDEX keys_by_age ON jorel.keys (pipeline, idle_since) WHERE idle_since IS NOT NULL;
 
@@ -293,6 +303,8 @@ ALTER TABLE jorel.outbox ALTER message SET STORAGE EXTERNAL;
 ALTER TABLE jorel.members ALTER member SET STORAGE EXTERNAL;
 
 ALTER TABLE jorel.keys ALTER state SET STORAGE EXTERNAL;
+
+ALTER TABLE jorel.keys ALTER newest SET STORAGE EXTERNAL;
 
 ALTER TABLE jorel.handovers ALTER arrival SET STORAGE EXTERNAL;
 

@@ -13,8 +13,9 @@ from jorel.core.times import to_datetime
 from jorel.core.windows.model import Member, Queue
 from jorel.store import steer
 from jorel.store.arrays import byteas
-from jorel.store.codec import decode_member, decode_message, decode_state
+from jorel.store.codec import decode_member, decode_message
 from jorel.store.database import Database, Transaction
+from jorel.store.keys import read_state
 from jorel.store.ledger import Gauge
 
 _PAGE_BYTES = 8_000_000
@@ -140,7 +141,7 @@ async def _outputs(tx: Transaction, candidates: str, parameters: dict[str, Any])
 async def _windows(tx: Transaction, keys: list[bytes]) -> list[Waiting]:
     rows = await tx.rows(
         f"""
-        SELECT key, pipeline, state, (
+        SELECT key, pipeline, state, newest, takeovers, (
             SELECT CASE WHEN octet_length(member) < {_MEMBER_BYTES} THEN member END FROM members
             WHERE key = keys.key ORDER BY queue, rank, arrival LIMIT 1
         )
@@ -150,8 +151,8 @@ async def _windows(tx: Transaction, keys: list[bytes]) -> list[Waiting]:
     )
     windows = [
         _window(key, pipeline, queue, queue.members[0] if queue.members else stored and decode_member(stored))
-        for key, pipeline, state, stored in rows
-        for queue in decode_state(state).queues
+        for key, pipeline, *state, stored in rows
+        for queue in read_state(*state).queues
     ]
     return sorted(windows, key=lambda window: (window.due is None, window.due))
 

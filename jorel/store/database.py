@@ -71,6 +71,7 @@ class _Connection(psycopg.AsyncConnection[Row]):
 class Transaction:
     def __init__(self, connection: psycopg.AsyncConnection[Row], known: set[object]) -> None:
         self.now = 0
+        self.first_try = True  # false when it is being run again after Contended
         self.known = known  # rows that this process has seen committed, and need not insert again
         self.before_commit: dict[object, Callable[[], Awaitable[None]]] = {}
         self.after_commit: list[Callable[[], None]] = []
@@ -160,19 +161,20 @@ class Database:
     ) -> T:
         """Runs `work` in one transaction. After Unavailable it may or may not have been committed."""
         async with self._slots:
-            for _ in range(_CONTENTION_TRIES - 1):
+            for tries in range(_CONTENTION_TRIES - 1):
                 with suppress(Contended):
-                    return await self._attempt(lambda tx: work(tx, *args, **kwargs))
-            return await self._attempt(lambda tx: work(tx, *args, **kwargs))
+                    return await self._attempt(lambda tx: work(tx, *args, **kwargs), first=not tries)
+            return await self._attempt(lambda tx: work(tx, *args, **kwargs), first=False)
 
     async def aclose(self) -> None:
         for connection in self._busy:
             _cut(connection)
         await self._drop_idle()
 
-    async def _attempt(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
+    async def _attempt(self, work: Callable[[Transaction], Awaitable[T]], first: bool) -> T:
         with translated_errors():
             tx = await self._begin()
+            tx.first_try = first
             connection = tx._connection
             self._busy.add(connection)
             try:

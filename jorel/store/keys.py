@@ -1,20 +1,32 @@
 """Key rows. Whatever touches a key locks its row first, so a cancel cannot miss an insert on another replica."""
 
 from collections.abc import Collection, Mapping, Set
+from dataclasses import replace
 
 from jorel.core.keys import KeyChanges, KeyStates, Waiting, apply_to_keys, keys_named
 from jorel.core.message import Message
 from jorel.core.plan import Plan
 from jorel.core.windows.model import Catalog, KeyState
+from jorel.core.windows.takeover import NONE, take_in, take_out
 from jorel.store import members
 from jorel.store.arrays import bigints, byteas, tids
-from jorel.store.codec import decode_state, encode
+from jorel.store.codec import decode_message, decode_state, encode
 from jorel.store.database import Contended, Row, Transaction
 from jorel.store.effects import Applied, record
 from jorel.store.lanes import Lane, LaneKind
 from jorel.store.ledger import Ledger
+from jorel.store.takeover import take_over
 
-COLUMNS = "key, tidsend(ctid), state, wake"
+COLUMNS = "key, tidsend(ctid), state, wake, newest, takeovers"
+_WRITTEN = "state, wake, idle_since, newest, version, after, until, latest"
+_UNNESTED = ", ".join(["unnest(%s)"] * 9)  # those, and what names the row
+
+
+def read_state(state: bytes, newest: bytes | None, takeovers: int) -> KeyState:
+    decoded = decode_state(state)
+    if newest:
+        take_in(decoded, decode_message(newest), takeovers)
+    return decoded
 
 
 class Locked(KeyStates):
@@ -23,12 +35,12 @@ class Locked(KeyStates):
     def __init__(self, rows: list[Row], clock: int) -> None:
         """`clock` is the pipeline's."""
         self.rows = {row[0]: row for row in rows}
-        self.saved: dict[bytes, tuple[bytes, int | None, int | None]] = {}  # state, wake and idle_since
+        self.saved: dict[bytes, Row] = {}  # the columns to write
         self.lazy = True
         self._clock = clock
 
     def __missing__(self, key: bytes) -> KeyState:
-        state = self[key] = decode_state(row[2]) if (row := self.rows.get(key)) else KeyState()
+        state = self[key] = read_state(row[2], row[4], row[5]) if (row := self.rows.get(key)) else KeyState()
         return state
 
     def save(self, key: bytes, state: KeyState) -> None:
@@ -36,18 +48,16 @@ class Locked(KeyStates):
         # A wake that has moved later is left for the timer to find, because an update that moves no index is cheap.
         if self.lazy and wake is not None and (row := self.rows.get(key)) and row[3] is not None and row[3] < wake:
             wake = row[3]
-        self.saved[key] = encode(state), wake, None if state.queues else self._clock
+        newest, terms = take_out(state)
+        self.saved[key] = encode(state), wake, None if state.queues else self._clock, newest and encode(newest), *terms
         del self[key]
 
     async def create(self, tx: Transaction, pipeline: str, keys: Set[bytes]) -> None:
         """A key with no row could not be locked. If another batch has made its row meanwhile, this one starts again."""
         if new := sorted(keys - self.rows.keys()):
-            blank = encode(KeyState()), None, self._clock
+            blank = encode(KeyState()), None, self._clock, None, *NONE
             created = await tx.execute(
-                """
-                INSERT INTO keys (pipeline, key, state, wake, idle_since)
-                SELECT %s, unnest(%s), unnest(%s), unnest(%s), unnest(%s) ON CONFLICT DO NOTHING
-                """,
+                f"INSERT INTO keys (pipeline, key, {_WRITTEN}) SELECT %s, {_UNNESTED} ON CONFLICT DO NOTHING",
                 pipeline,
                 byteas(new),
                 *_columns([self.saved.get(key, blank) for key in new]),
@@ -58,9 +68,9 @@ class Locked(KeyStates):
     async def write(self, tx: Transaction) -> None:
         if changed := [key for key in self.saved if key in self.rows]:
             await tx.execute(
-                """
-                UPDATE keys SET state = new.state, wake = new.wake, idle_since = new.idle_since
-                FROM (SELECT unnest(%s), unnest(%s), unnest(%s), unnest(%s)) AS new (address, state, wake, idle_since)
+                f"""
+                UPDATE keys SET ({_WRITTEN}) = (a, b, c, d, e, f, g, h), takeovers = 0
+                FROM (SELECT {_UNNESTED}) AS new (address, a, b, c, d, e, f, g, h)
                 WHERE keys.ctid = new.address
                 """,
                 tids([self.rows[key][1] for key in changed]),
@@ -68,16 +78,24 @@ class Locked(KeyStates):
             )
 
 
-def _columns(saved: list[tuple[bytes, int | None, int | None]]) -> tuple[object, ...]:
-    states, wakes, idle = zip(*saved, strict=True)
-    return byteas(states), bigints(wakes), bigints(idle)
+def _columns(saved: list[Row]) -> tuple[object, ...]:
+    states, wakes, idle, newest, versions, afters, untils, latest = zip(*saved, strict=True)
+    return (
+        byteas(states),
+        bigints(wakes),
+        bigints(idle),
+        *map(byteas, (newest, versions, afters)),
+        *map(bigints, (untils, latest)),
+    )
 
 
 async def apply(tx: Transaction, pipeline: str, windows: Catalog, plan: Plan, clock: int) -> Applied:
     """Carries out a plan made from arriving messages. `clock` is the pipeline's."""
+    # Waiting for keys while it holds others could deadlock. So it does not wait, and a second try locks all at once.
+    holding, wake = await take_over(tx, windows, plan) if tx.first_try else (False, None)
     if not (keys := keys_named(plan)):
-        return await record(tx, pipeline, plan)
-    states = await lock(tx, keys, clock)
+        return replace(await record(tx, pipeline, plan), wake=wake)
+    states = await lock(tx, keys, clock, wait=not holding)
     rows = await _lock_outputs(tx, {message.key for _, message in plan.controls})
     waiting = [Waiting(route, Message(b"", {}, "", 0, position, due, key)) for _, key, position, due, route, *_ in rows]
     changes = apply_to_keys(plan, states, waiting, windows)
@@ -87,7 +105,8 @@ async def apply(tx: Transaction, pipeline: str, windows: Catalog, plan: Plan, cl
     await _change_outputs(tx, Ledger.of(tx, pipeline), rows, changes)
     await _mark_dead_letters(tx, changes.cancels)
     applied = await record(tx, pipeline, plan)
-    applied.wake = min([wake for _, wake, _ in states.saved.values() if wake is not None], default=None)
+    wakes = [wake, *(saved[1] for saved in states.saved.values())]
+    applied.wake = min([each for each in wakes if each is not None], default=None)
     for index, due in changes.hastened.items():
         route, topic, kind = rows[index][4:7]
         lane = Lane(pipeline, route, topic, LaneKind(kind))
@@ -95,9 +114,12 @@ async def apply(tx: Transaction, pipeline: str, windows: Catalog, plan: Plan, cl
     return applied
 
 
-async def lock(tx: Transaction, keys: Collection[bytes], clock: int) -> Locked:
+async def lock(tx: Transaction, keys: Collection[bytes], clock: int, *, wait: bool = True) -> Locked:
     rows = await tx.rows(
-        f"SELECT {COLUMNS} FROM keys WHERE key = ANY ((SELECT %s)::bytea[]) ORDER BY key FOR UPDATE",
+        f"""
+        SELECT {COLUMNS} FROM keys WHERE key = ANY ((SELECT %s)::bytea[])
+        ORDER BY key FOR UPDATE {"" if wait else "NOWAIT"}
+        """,
         byteas(sorted(keys)),
     )
     return Locked(rows, clock)

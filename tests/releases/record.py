@@ -59,13 +59,14 @@ async def fill(url, folder):
             message("", aggregation_id="hurried", jorel_control="flush"),
             message("refused", delay="0"),
             message("leased", delay="0"),
-            *keyed("last", "stale", "fresh"),
+            *keyed("last", "stale", "staler"),
             *keyed("all", *range(6)),
             *keyed("kept", 300),
             *keyed("chained", 20, 22),
             *keyed("paused", "resumed"),
         ]
     )
+    await store.receive(keyed("last", "fresh"))
     store.now += SECOND
     await store.run(fire.fire_due, pipeline, 100)
     [lane] = [lane for lane, due, _ in await store.run(lanes.ready_times) if due <= store.now]

@@ -61,6 +61,7 @@ class Pane(Struct, array_like=True, omit_defaults=True, gc=False):
     flushed: bytes = b""
     fired: bool = False  # whether an alarm has rung without ending it
     label: str = ""
+    patience: int | None = None  # where a later member can simply take over: the longest that it stays open
 
 
 class Member(Struct, array_like=True, omit_defaults=True, gc=False):

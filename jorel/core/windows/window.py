@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from jorel.core.draft import as_text
 from jorel.core.expression import Expression
@@ -12,9 +13,12 @@ from jorel.core.plan import Plan
 from jorel.core.steps.base import Step, StepFailed, run_steps
 from jorel.core.steps.send import Send
 from jorel.core.times import format_instant
+from jorel.core.windows.debounce import Debounce
 from jorel.core.windows.kind import Kind
 from jorel.core.windows.model import Arrival, Member, Pane, Trigger
 from jorel.core.windows.reducers import Last, Reducer
+
+_FOR_EVER = 1 << 60
 
 
 @dataclass(eq=False)
@@ -37,6 +41,8 @@ class Window(Step):
         plain = not (self.every or self.periodically)
         self.latest_only = plain and self.kind.timed_by_due and isinstance(self.reducer, Last)
         self.limited = bool(self.kind.limited or self.every or self.reducer.capacity)  # else it never fills or refuses
+        simple = self.latest_only and not self.limited
+        self.patience = (cast(Debounce, self.kind).max_wait or _FOR_EVER) if simple else None
         if self.latest_only and not self.key:
             self.then = [step.latest_only() if isinstance(step, Send) else step for step in self.then]
 
@@ -73,6 +79,7 @@ class Window(Step):
             due,
             member.arrived,
             label=member.label,
+            patience=self.patience,
         )
 
     def add(self, pane: Pane, member: Member) -> None:
