@@ -130,7 +130,7 @@ def _duration(value: Any) -> int:
     try:
         duration = parse_duration(text(value))
     except ValueError as error:
-        raise ValueError(f"{value!r} {error}" if isinstance(value, str) else str(error)) from None
+        raise ValueError(f"{value[:60]!r} {error}" if isinstance(value, str) else str(error)) from None
     if not 0 <= duration <= TEN_YEARS:
         raise ValueError(f"{value!r} must be between zero and 10 years")
     return duration

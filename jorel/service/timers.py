@@ -18,7 +18,7 @@ from jorel.store.fire import Held, Turn, TurnFailed
 
 log = structlog.get_logger()
 
-_KEYS_A_TURN = 600
+_KEYS_A_TURN = 1_000
 _TURNS_IN_A_ROW = 10  # before handovers and starved keys are seen to
 _BREATHER = 2 * MILLISECOND
 _WHILE_LOCKED = 20 * MILLISECOND

@@ -73,9 +73,10 @@ async def fire_due(tx: Transaction, pipeline: Pipeline, limit: int, since: int =
     if patient:
         await tx.execute("SET LOCAL lock_timeout = DEFAULT")
     # Asked once the keys are locked, so that it covers whichever batch last wrote them.
-    if await health.holds(tx, pipeline.name):
+    seen, catch_up_limit = await health.read_with_limit(tx, pipeline.name)
+    if seen.holds(tx.now, catch_up_limit):
         raise Held
-    applied = await fire_keys(tx, pipeline, keys.Locked(rows, (await health.read(tx, pipeline.name)).clock_at(tx.now)))
+    applied = await fire_keys(tx, pipeline, keys.Locked(rows, seen.clock_at(tx.now)))
     applied.wake, handovers = await tx.row(
         """
         SELECT (SELECT wake FROM keys WHERE pipeline = %(pipeline)s AND wake >= %(since)s ORDER BY wake LIMIT 1),

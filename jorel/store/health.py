@@ -35,13 +35,18 @@ async def register(tx: Transaction, pipeline: Pipeline) -> None:
     )
 
 
+async def read_with_limit(tx: Transaction, pipeline: str) -> tuple[Health, int]:
+    *health, catch_up_limit = await tx.row(_READ, pipeline)
+    return Health(*health), catch_up_limit
+
+
 async def read(tx: Transaction, pipeline: str) -> Health:
-    return Health(*(await tx.row(_READ, pipeline))[:-1])
+    return (await read_with_limit(tx, pipeline))[0]
 
 
 async def holds(tx: Transaction, pipeline: str) -> bool:
-    *health, limit = await tx.row(_READ, pipeline)
-    return Health(*health).holds(tx.now, limit)
+    health, catch_up_limit = await read_with_limit(tx, pipeline)
+    return health.holds(tx.now, catch_up_limit)
 
 
 async def beat(tx: Transaction, keeping_up: Mapping[str, bool]) -> None:

@@ -175,9 +175,11 @@ async def test_a_long_stop_does_not_use_up_a_cancels_memory(store):
 
 
 async def test_members_that_take_over_in_sql_keep_their_count_and_max_wait(store):
-    await store.start(pipeline(route("last", max_wait="7s")))
+    await store.start(pipeline(route("last", max_wait=7)))
     await store.play([(at, [published(at, at, 5)]) for at in range(4)], finish=False)
     assert await store.rows("SELECT takeovers FROM keys") == [(3,)]
     outputs = await store.play([(at, [published(at, at, 5)]) for at in range(4, 10)])
-    assert timeline(outputs) == timeline(simulate(store.pipeline, [(at, [published(at, at, 5)]) for at in range(10)]))
-    assert counts(outputs) == [8, 2]
+    assert timeline(outputs) == timeline(
+        simulate(store.pipeline, [(at, [published(at, at, 5)]) for at in range(10)]).outputs
+    )
+    assert [output.attributes["jorel-count"] for output in outputs] == ["8", "2"]
