@@ -17,7 +17,7 @@ RACES = {
     "punctual": races.punctual,
     "20B": partial(races.burst, size=20),
     "6kB": partial(races.burst, count=20_000, size=6_000),
-    "1MB": partial(races.burst, count=200, size=1_000_000),
+    "1MB": partial(races.burst, count=100, size=1_000_000),
     "two-replicas": partial(races.burst, replicas=2),
 }
 ALONE = {

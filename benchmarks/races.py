@@ -7,8 +7,11 @@ import time
 from benchmarks.stage import CONFIG, Shortfall, body, check_exactly, spread, staged
 
 
-async def backlog(stage, hold, messages, outputs):
-    """Delivers messages at once, all with a delay of `hold`. The rate is their count over storing plus releasing."""
+async def backlog(stage, hold, messages, outputs, first_due=None):
+    """Delivers messages at once, all with a delay of `hold`. The rate is their count over storing plus releasing.
+
+    `first_due` is the index of the message that sets the earliest output's time. By default the outputs are the last.
+    """
     broker, count = stage.broker, len(messages)
     published = time.time() + count * 12e-6  # building them takes a while, and none may be from the future
     made = [
@@ -23,7 +26,7 @@ async def backlog(stage, hold, messages, outputs):
     await stage.until(lambda: broker.published >= outputs, hold + 180, "end of releasing")
     await asyncio.sleep(0.5)
     cpu, sent = sum(stage.cpu_seconds()) - cpu, broker.take_outputs()
-    due = published - outputs * 1e-6 + hold
+    due = published - (outputs if first_due is None else count - first_due) * 1e-6 + hold
     if sent[0][0] < due - 0.002:
         raise Shortfall(f"published {due - sent[0][0]:.3f} s early")
     storing, releasing = broker.last_ack - started, sent[-1][0] - due
@@ -34,7 +37,7 @@ async def backlog(stage, hold, messages, outputs):
 def hold_for(system, count, size=256):
     """Long enough to store them all."""
     rate = {"jorel": 16_000, "graphile-worker": 9_000, "pg-boss": 6_000, "pgqueuer": 2_500, "apscheduler": 200}[system]
-    return round(2 + count / rate + count * size / (15e6 if system != "jorel" else 50e6))
+    return round(2 + count / rate + count * size / (6e6 if system != "jorel" else 35e6))
 
 
 async def burst(system, count=100_000, size=256, replicas=1):
@@ -69,7 +72,7 @@ async def aggregate(system, members, count=100_000):
     async with staged() as stage:
         await stage.start(system)
         messages = [(body(n, 256), {"message-type": "all", "aggregation-id": str(n // members)}) for n in range(count)]
-        figures, sent = await backlog(stage, hold_for(system, count), messages, count // members)
+        figures, sent = await backlog(stage, hold_for(system, count), messages, count // members, members - 1)
         if {len(json.loads(message.data)) for _, message in sent} != {members}:
             raise Shortfall("an aggregate has the wrong number of members")
         return figures

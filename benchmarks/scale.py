@@ -2,13 +2,16 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import os
 import sys
 import time
+import urllib.request
 
 from benchmarks.races import backlog
 from benchmarks.stage import CONFIG, PROJECT, Shortfall, body, check_exactly, spread, staged
+from jorel.dev.cluster import free_port
 from tests.support.google_emulator import google_emulator
 from tests.support.postgres_proxy import PostgresProxy
 
@@ -48,15 +51,29 @@ async def _multiply(stage, times):
 
 
 async def blocked_vacuum(system, seconds=60):
-    """1,000 a second beside 1,000,000 that wait, while a long transaction keeps every dead row."""
+    """1,000 a second beside 1,000,000 that wait, while a long transaction keeps every dead row and someone watches."""
+    port, answers = free_port(), []
+
+    def fetch(path):
+        started = time.perf_counter()
+        request = urllib.request.Request(f"http://127.0.0.1:{port}{path}", headers={"Authorization": "Bearer bench"})
+        with urllib.request.urlopen(request, timeout=10) as response:
+            response.read()
+        answers.append((time.perf_counter() - started) * 1e3)
+
+    async def watch():
+        for path in itertools.islice(itertools.cycle(["/metrics", "/api/v1/status", "/api/v1/waiting"]), seconds):
+            await asyncio.gather(asyncio.to_thread(fetch, path), asyncio.sleep(1))
+
     async with staged() as stage:
-        await stage.start(system)
+        await stage.start(system, JOR_EL_HTTP_PORT=str(port), JOR_EL_ADMIN_TOKEN="bench")
         await _store(stage, 100_000, _DAY)
         await _multiply(stage, 10)
         with stage.connect() as long:
             long.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             long.execute("SELECT pg_current_xact_id()")
-            return spread(await stage.steady_load(seconds, 1_000)) | {"peak MB": stage.peak_mb}
+            lateness, _ = await asyncio.gather(stage.steady_load(seconds, 1_000), watch())
+        return spread(lateness) | {"peak MB": stage.peak_mb, "slowest answer ms": max(answers)}
 
 
 async def ten_million(system):

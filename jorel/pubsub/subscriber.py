@@ -18,7 +18,7 @@ from jorel.pubsub.acks import Acks
 from jorel.pubsub.stream import ACK_DEADLINE, MAX_BYTES, MAX_MESSAGES, Stream
 from jorel.pubsub.wire import Channel, Code, RpcError, describe
 
-BATCH_MESSAGES = 4_000
+BATCH_MESSAGES = 2_000  # more is no faster, and keeps other work waiting longer
 BATCH_BYTES = 4_000_000
 
 _MAX_STREAMS = 4

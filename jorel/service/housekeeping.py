@@ -19,7 +19,7 @@ Pipelines = Mapping[str, RunningPipeline]
 
 _POLL_EVERY = 0.5
 _BEAT_EVERY = 1.0
-_PRUNE_EVERY = 3.0
+_PRUNE_EVERY = 6.0
 _ADD_UP_EVERY = 2.0
 _AGE_EVERY = 30  # turns of adding up
 _MINUTES_KEPT = 65
