@@ -55,7 +55,7 @@ class PostgresProxy:
             await asyncio.gather(self._copy(client_reader, writer), self._copy(reader, client_writer))
 
     async def _copy(self, reader, writer):
-        with contextlib.suppress(OSError), contextlib.closing(writer):
+        with contextlib.suppress(OSError, RuntimeError), contextlib.closing(writer):  # uvloop: writing after a close
             while True:
                 data = await reader.read(1 << 18)
                 if self._tripwire and self._tripwire in data:

@@ -58,11 +58,11 @@ async def test_the_link_that_dev_prints_opens_the_page_and_nothing_shows_without
 
 async def test_an_operator_sees_what_waits_and_steers_it(world, page):
     replica = await signed_in(world, page)
-    await page.get_by_label("Pipeline").select_option("billing")
+    await page.get_by_label("Pipeline", exact=True).select_option("billing")
     await expect(page.locator("tbody tr")).to_have_count(1)
     await press(page, "Pause default")
     await expect(page.get_by_role("heading", name="1 route paused")).to_be_visible()
-    await page.get_by_label("Pipeline").select_option("default")
+    await page.get_by_label("Pipeline", exact=True).select_option("default")
     await expect(page.locator("tbody tr")).to_have_count(2)
     await press(page, "Pause default")
     await expect(page.get_by_role("button", name="Resume default")).to_be_visible()
