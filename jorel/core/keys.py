@@ -19,8 +19,12 @@ from jorel.core.windows.arrive import arrive, look_again, put_away
 from jorel.core.windows.model import Arrival, Catalog, KeyState, QueueChanges
 from jorel.core.windows.window import next_flush
 
+Marks = Mapping[bytes, KeyState]
+
 _key = attrgetter("key")
 _FLUSHES_KEPT = 32  # what was published before an older one goes out with the oldest of these
+_MOST_TRACED = 20_000  # more than this cancelled at once are only counted, which bounds memory
+_UNTRACED = Message(b"")
 
 
 class Waiting(Struct):
@@ -45,9 +49,12 @@ class KeyStates(dict[bytes, KeyState]):
 
 class KeyChanges(Struct):
     queues: QueueChanges
+    marks: dict[bytes, KeyState] = {}  # the keys that have a control, which their stored outputs must now obey
+
+
+class OutputChanges(Struct):
     cancelled: list[int] = []  # of the waiting outputs, by index
     hastened: dict[int, int] = {}  # their new due times, by index
-    cancels: dict[bytes, bytes] = {}  # the marks that the keys' dead letters must be checked against
 
 
 def keys_named(plan: Plan) -> set[bytes]:
@@ -61,23 +68,16 @@ def keys_named(plan: Plan) -> set[bytes]:
     return keys
 
 
-def apply_to_keys(plan: Plan, states: KeyStates, waiting: Sequence[Waiting], windows: Catalog) -> KeyChanges:
-    """Changes the plan in place. `waiting` holds the stored outputs of every key that has a control."""
+def apply_to_keys(plan: Plan, states: KeyStates, windows: Catalog) -> KeyChanges:
+    """Changes the plan in place. The caller then gives the marked keys' stored outputs to `apply_to_outputs`."""
     changes = KeyChanges(QueueChanges())
     arrivals: dict[bytes, list[Arrival]] = defaultdict(list)
-    _count_unmatched(plan, states, waiting)
+    _count_unmatched(plan, states)
     for control, message in plan.controls:
         assert message.key
-        _mark(states[message.key], control, message.position, plan.now)
+        state = changes.marks[message.key] = states[message.key]
+        _mark(state, control, message.position, plan.now)
         arrivals[message.key] = []
-        if control is not Control.FLUSH:
-            changes.cancels[message.key] = states[message.key].cancelled
-    for index, output in enumerate(waiting):
-        if (obedient := _obeying(output.message, states)) is None:
-            changes.cancelled.append(index)
-            plan.outcomes[Outcome.CANCELLED, output.route].append(output.message)
-        elif obedient.due != output.message.due:
-            changes.hastened[index] = obedient.due
     _obey_marks(plan, states)
     for arrival in plan.arrivals:
         arrivals[arrival.key].append(arrival)
@@ -89,6 +89,20 @@ def apply_to_keys(plan: Plan, states: KeyStates, waiting: Sequence[Waiting], win
             if queue.members:
                 put_away(key, queue, changes.queues, plan.now)
         states.save(key, state)
+    return changes
+
+
+def apply_to_outputs(waiting: Sequence[Waiting], marks: Marks, plan: Plan) -> OutputChanges:
+    """Takes the outputs all at once, or a part at a time."""
+    changes = OutputChanges()
+    _drop_matched(plan, [(output.message.key, output.message.position) for output in waiting])
+    for index, output in enumerate(waiting):
+        if (obedient := _obeying(output.message, marks)) is None:
+            changes.cancelled.append(index)
+            cancelled = plan.outcomes[Outcome.CANCELLED, output.route]
+            cancelled.append(output.message if len(cancelled) < _MOST_TRACED else _UNTRACED)
+        elif obedient.due != output.message.due:
+            changes.hastened[index] = obedient.due
     return changes
 
 
@@ -104,7 +118,7 @@ def _mark(state: KeyState, control: Control, position: bytes, now: int) -> None:
             look_again(queue, now)
 
 
-def _obey_marks(plan: Plan, states: Mapping[bytes, KeyState]) -> None:
+def _obey_marks(plan: Plan, states: Marks) -> None:
     for destination, messages in plan.sends.items():
         if not any(map(_key, messages)):
             continue
@@ -116,7 +130,7 @@ def _obey_marks(plan: Plan, states: Mapping[bytes, KeyState]) -> None:
     plan.dead = [replace(letter, cancelled=_obeying(letter.message, states) is None) for letter in plan.dead]
 
 
-def _obeying(message: Message, states: Mapping[bytes, KeyState]) -> Message | None:
+def _obeying(message: Message, states: Marks) -> Message | None:
     """The message as its key's marks leave it: gone, due sooner, or as it was."""
     if not message.key:
         return message
@@ -127,14 +141,18 @@ def _obeying(message: Message, states: Mapping[bytes, KeyState]) -> Message | No
     return replace(message, due=time_of(flush)) if flush and time_of(flush) < message.due else message
 
 
-def _count_unmatched(plan: Plan, states: Mapping[bytes, KeyState], waiting: Sequence[Waiting]) -> None:
+def _count_unmatched(plan: Plan, states: Marks) -> None:
     if not (controls := [message for control, message in plan.controls if control is not Control.REPLACE]):
         return
-    present = [(output.message.key, output.message.position) for output in waiting]
-    present += [(message.key, message.position) for messages in plan.sends.values() for message in messages]
+    plan.outcomes[Outcome.UNMATCHED_CONTROL, ""] += controls
+    present = [(message.key, message.position) for messages in plan.sends.values() for message in messages]
     present += [(arrival.key, arrival.member.message.position) for arrival in plan.arrivals]
     present += [(each.key, queue.oldest) for each in controls if each.key for queue in states[each.key].queues]
-    oldest = dict(sorted((each for each in present if each[0]), reverse=True))
-    plan.outcomes[Outcome.UNMATCHED_CONTROL, ""] += [
-        message for message in controls if oldest.get(message.key, message.position) >= message.position
-    ]
+    _drop_matched(plan, present)
+
+
+def _drop_matched(plan: Plan, present: list[tuple[bytes | None, bytes]]) -> None:
+    """A control counts as unmatched until something is found on its key at an earlier position."""
+    if unmatched := plan.outcomes.get((Outcome.UNMATCHED_CONTROL, "")):
+        oldest = dict(sorted((each for each in present if each[0]), reverse=True))
+        unmatched[:] = [each for each in unmatched if oldest.get(each.key, each.position) >= each.position]

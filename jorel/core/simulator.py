@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from jorel.core.duplicates import distinct_in_order, first_claims, losers
 from jorel.core.edges import REMOTE
-from jorel.core.keys import KeyStates, Waiting, apply_to_keys
+from jorel.core.keys import KeyStates, Waiting, apply_to_keys, apply_to_outputs
 from jorel.core.message import Message
 from jorel.core.pipeline import Pipeline
 from jorel.core.plan import DeadLetter, Destination, Outcome, Plan, StepTrace
@@ -146,18 +146,18 @@ class Simulator:
         if not (self._keys or plan.arrivals or plan.controls):
             return {}, QueueChanges()  # there is no mark to obey, and nothing to make one
         states = _States(self._keys)
-        controlled = {message.key for _, message in plan.controls}
-        numbers = [number for key in controlled for number in self._outbox_by_key.get(key, ())]
+        changes = apply_to_keys(plan, states, self.pipeline.windows)
+        numbers = [number for key in changes.marks for number in self._outbox_by_key.get(key, ())]
         waiting = [Waiting(self._outbox[number][0].route, self._outbox[number][1]) for number in numbers]
-        changes = apply_to_keys(plan, states, waiting, self.pipeline.windows)
-        for index in changes.cancelled:
+        outputs = apply_to_outputs(waiting, changes.marks, plan)
+        for index in outputs.cancelled:
             self._take(numbers[index])
-        for index, due in changes.hastened.items():
+        for index, due in outputs.hastened.items():
             destination, message = self._outbox[numbers[index]]
             self._put(numbers[index], destination, replace(message, due=due))
-        for letter in self.dead if controlled else ():
-            if (key := letter.message.key) and key in controlled:
-                letter.cancelled |= letter.message.position < states[key].cancelled
+        for letter in self.dead if changes.marks else ():
+            if (key := letter.message.key) and key in changes.marks:
+                letter.cancelled |= letter.message.position < changes.marks[key].cancelled
         return states.saved, changes.queues
 
     def _take_due_now(self, plan: Plan) -> list[Sent]:

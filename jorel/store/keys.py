@@ -1,20 +1,17 @@
 """Key rows. Whatever touches a key locks its row first, so a cancel cannot miss an insert on another replica."""
 
-from collections.abc import Collection, Mapping, Set
+from collections.abc import Collection, Set
 from dataclasses import replace
 
-from jorel.core.keys import KeyChanges, KeyStates, Waiting, apply_to_keys, keys_named
-from jorel.core.message import Message
+from jorel.core.keys import KeyStates, apply_to_keys, keys_named
 from jorel.core.plan import Plan
 from jorel.core.windows.model import Catalog, KeyState
 from jorel.core.windows.takeover import NONE, take_in, take_out
-from jorel.store import members
+from jorel.store import marks, members
 from jorel.store.arrays import bigints, byteas, tids
 from jorel.store.codec import decode_message, decode_state, encode
 from jorel.store.database import Contended, Row, Transaction
 from jorel.store.effects import Applied, record
-from jorel.store.lanes import Lane, LaneKind
-from jorel.store.ledger import Ledger
 from jorel.store.takeover import take_over
 
 COLUMNS = "key, tidsend(ctid), state, wake, newest, takeovers"
@@ -96,20 +93,15 @@ async def apply(tx: Transaction, pipeline: str, windows: Catalog, plan: Plan, cl
     if not (keys := keys_named(plan)):
         return replace(await record(tx, pipeline, plan), wake=wake)
     states = await lock(tx, keys, clock, wait=not holding)
-    rows = await _lock_outputs(tx, {message.key for _, message in plan.controls})
-    waiting = [Waiting(route, Message(b"", {}, "", 0, position, due, key)) for _, key, position, due, route, *_ in rows]
-    changes = apply_to_keys(plan, states, waiting, windows)
+    changes = apply_to_keys(plan, states, windows)
     await states.create(tx, pipeline, keys)
     await states.write(tx)
     await members.add(tx, pipeline, changes.queues)
-    await _change_outputs(tx, Ledger.of(tx, pipeline), rows, changes)
-    await _mark_dead_letters(tx, changes.cancels)
+    hastened = await marks.enforce(tx, pipeline, changes.marks, plan)
     applied = await record(tx, pipeline, plan)
     wakes = [wake, *(saved[1] for saved in states.saved.values())]
     applied.wake = min([each for each in wakes if each is not None], default=None)
-    for index, due in changes.hastened.items():
-        route, topic, kind = rows[index][4:7]
-        lane = Lane(pipeline, route, topic, LaneKind(kind))
+    for lane, due in hastened.items():
         applied.work[lane] = min(due, applied.work.get(lane, due))
     return applied
 
@@ -123,54 +115,3 @@ async def lock(tx: Transaction, keys: Collection[bytes], clock: int, *, wait: bo
         byteas(sorted(keys)),
     )
     return Locked(rows, clock)
-
-
-async def _lock_outputs(tx: Transaction, keys: set[bytes | None]) -> list[Row]:
-    if not keys:
-        return []
-    return await tx.rows(
-        """
-        SELECT address, key, position, due, route, topic, kind, lane FROM (
-            SELECT tidsend(ctid) AS address, key, position, due, lane FROM outbox WHERE key = ANY (%s) FOR UPDATE
-        ) output JOIN lanes ON lanes.id = output.lane
-        """,
-        byteas(list(keys)),
-    )
-
-
-async def _change_outputs(tx: Transaction, ledger: Ledger, rows: list[Row], changes: KeyChanges) -> None:
-    for index in changes.cancelled:
-        ledger.count_waiting(rows[index][4], [rows[index][3]], -1)
-    if changes.cancelled:
-        await tx.execute(
-            "DELETE FROM outbox WHERE ctid = ANY (%s)", tids([rows[index][0] for index in changes.cancelled])
-        )
-    if changes.hastened:
-        # A row that may be in flight must keep its place. Taking the lanes' turns keeps that from changing meanwhile.
-        lanes = sorted({rows[index][7] for index in changes.hastened})
-        await tx.execute("SELECT pg_advisory_xact_lock(unnest(%s))", bigints(lanes))
-        moved = await tx.rows(
-            """
-            UPDATE outbox SET due = new.due, place = int8send(new.due) || substr(place, 9)
-            FROM (SELECT unnest(%s), unnest(%s), unnest(%s)) AS new (index, address, due)
-            WHERE ctid = new.address
-                AND NOT EXISTS (SELECT FROM leases WHERE lane = outbox.lane AND last > int8send(outbox.due) OFFSET 0)
-            RETURNING new.index
-            """,
-            bigints(list(changes.hastened)),
-            tids([rows[index][0] for index in changes.hastened]),
-            bigints(list(changes.hastened.values())),
-        )
-        for (index,) in moved:
-            ledger.count_waiting(rows[index][4], [rows[index][3]], -1)
-            ledger.count_waiting(rows[index][4], [changes.hastened[index]], 1)
-
-
-async def _mark_dead_letters(tx: Transaction, marks: Mapping[bytes, bytes]) -> None:
-    if not marks:
-        return
-    rows = await tx.rows(
-        "SELECT id, key, position FROM dead_letters WHERE key = ANY (%s) AND NOT cancelled", byteas(list(marks))
-    )
-    if ids := [letter_id for letter_id, key, position in rows if position < marks[key]]:
-        await tx.execute("UPDATE dead_letters SET cancelled = true WHERE id = ANY (%s)", bigints(ids))

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from jorel.core.message import digest
 from jorel.core.times import MILLISECOND, SECOND
+from jorel.store.arrays import bigints
 from jorel.store.codec import clean
 from jorel.store.database import Transaction
 
@@ -52,6 +53,11 @@ async def register(tx: Transaction, lane: Lane) -> None:
         kind=lane.kind.value,
     )
     tx.after_commit.append(lambda: tx.known.add(lane))
+
+
+async def take_turns(tx: Transaction, lane_ids: set[int]) -> None:
+    """Keeps claims off these lanes until the commit. By the lock order, their rows are locked before this."""
+    await tx.execute("SELECT pg_advisory_xact_lock(unnest(%s))", bigints(sorted(lane_ids)))
 
 
 async def ready_times(tx: Transaction) -> list[tuple[Lane, int, int]]:

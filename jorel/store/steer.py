@@ -20,11 +20,6 @@ LEASED = """
 """
 
 
-async def take_turns(tx: Transaction, lane_ids: set[int]) -> None:
-    """Keeps claims off these lanes until the commit. By the lock order, their rows are locked before this."""
-    await tx.execute("SELECT pg_advisory_xact_lock(unnest(%s))", bigints(sorted(lane_ids)))
-
-
 async def keys_with_windows(
     tx: Transaction, pipelines: list[str], route: str | None, after: bytes, limit: int
 ) -> tuple[list[bytes], bytes | None]:
@@ -81,7 +76,7 @@ async def move_outputs(tx: Transaction, old: Lane, new: Lane, after: bytes) -> t
     if not rows:
         return 0, None
     await lanes.register(tx, new)
-    await take_turns(tx, {old.id})
+    await lanes.take_turns(tx, {old.id})
     moved = await tx.execute(
         f"UPDATE outbox SET lane = %s WHERE ctid = ANY (%s) AND NOT {LEASED}", new.id, tids([row[0] for row in rows])
     )
@@ -93,7 +88,7 @@ async def count_leased(tx: Transaction, rows: list[tuple[int, bytes, int, int | 
     if not rows:
         return 0
     lane_ids, places, dues, sequences = zip(*rows, strict=True)
-    await take_turns(tx, set(lane_ids))
+    await lanes.take_turns(tx, set(lane_ids))
     leased: int = await tx.value(
         f"SELECT count(*) FROM unnest(%s, %s, %s, %s) AS outbox (lane, place, due, sequence) WHERE {LEASED}",
         bigints(lane_ids),
