@@ -7,6 +7,7 @@ from itertools import accumulate
 
 from jorel.admin import tallies
 from jorel.admin.inputs import RouteScope
+from jorel.admin.names import pipelines_of
 from jorel.admin.views import View
 from jorel.core.plan import Outcome
 from jorel.core.times import MINUTE, to_datetime
@@ -55,7 +56,7 @@ async def charts(database: Database, which: RouteScope) -> Charts:
 
 
 async def _charts(tx: Transaction, which: RouteScope) -> Charts:
-    names, now = await tallies.pipelines_in(tx, which.pipeline), tx.now // MINUTE
+    names, now = await pipelines_of(tx, which), tx.now // MINUTE
     past = range(now - _HOUR + 1, now + 1)
     counts: dict[int, Counter[str]] = defaultdict(Counter)
     sent: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from jorel.admin import tallies, trace
+from jorel.admin import trace
 from jorel.admin.inputs import Ambiguous, KeyName, NotFound
+from jorel.admin.names import pipelines_in
 from jorel.admin.views import View
 from jorel.core.message import CONTROL, KEY_PREFIX_BYTES, Message, key_of, position
 from jorel.core.plan import Control, Outcome, Plan
@@ -15,6 +16,7 @@ from jorel.store.database import Database, Transaction
 OPERATOR = "operator"  # stands where a control message has its id
 _EVENTS_READ = 100
 _TYPES_NAMED = 10
+_MOST_IN_FLIGHT = 50_000  # in one lane, whose earliest rows go first
 
 
 class Controlled(View):
@@ -55,7 +57,7 @@ class _Reach:
     key: bytes
     mark: bytes
     clock: int
-    outputs: list[tuple[int, bytes, int, int | None]]  # lane, place, due and sequence
+    outputs: list[tuple[int, bytes, int, int | None]]  # lane, place, due and sequence of those that may be in flight
     routes: set[str]
     found: Controlled
 
@@ -105,11 +107,16 @@ async def _reach(tx: Transaction, name: KeyName) -> _Reach:
     state = (await keys.lock(tx, [key], clock))[key]
     outputs = await tx.rows(
         """
-        SELECT lane, place, due, sequence, (SELECT route FROM lanes WHERE id = lane) FROM outbox
-        WHERE key = %s AND position < %s FOR UPDATE
+        SELECT lane, place, due, sequence, (SELECT route FROM lanes WHERE id = lane), total FROM (
+            SELECT *, row_number() OVER (PARTITION BY lane ORDER BY place) AS number, count(*) OVER () AS total FROM (
+                SELECT lane, place, due, sequence FROM outbox WHERE key = %s AND position < %s FOR UPDATE
+            ) locked
+        ) numbered
+        WHERE number <= %s
         """,
         key,
         mark,
+        _MOST_IN_FLIGHT,
     )
     events, _ = await trace.events_of(tx, pipeline, KeyName(id=name.id, type=message_type), _EVENTS_READ)
     found = Controlled(
@@ -117,7 +124,7 @@ async def _reach(tx: Transaction, name: KeyName) -> _Reach:
         id=name.id,
         type=message_type,
         other_types=other_types,
-        waiting=len(outputs),
+        waiting=outputs[0][5] if outputs else 0,
         in_windows=await _members_before(tx, key, state, mark),
         last_sent=max((event.at for event in events if event.outcome is Outcome.SENT), default=None),
     )
@@ -136,7 +143,7 @@ async def _members_before(tx: Transaction, key: bytes, state: KeyState, mark: by
 
 async def _complete(tx: Transaction, name: KeyName) -> tuple[str, str, list[str]]:
     """The pipeline and type that the name means, and the id's other types. A guess never picks among several."""
-    if not (pipelines := await tallies.pipelines_in(tx, name.pipeline)):
+    if not (pipelines := await pipelines_in(tx, name.pipeline)):
         raise NotFound("no replica has run on this database yet")
     known = {pipeline: types for pipeline in pipelines if (types := await _known_types(tx, pipeline, name))}
     if len(candidates := list(known) or pipelines) > 1:

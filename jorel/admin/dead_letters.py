@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from jorel.admin import tallies
 from jorel.admin.inputs import MAX_ID, Name, NotFound, RouteScope, Text
+from jorel.admin.names import pipelines_of
 from jorel.admin.views import MessageView, View, view
 from jorel.core.limits import MAX_ATTRIBUTES, attribute_flaw
 from jorel.core.message import OUTPUT_ID
@@ -106,7 +107,7 @@ class Replayed(View):
 
 async def page(database: Database, query: PageQuery) -> DeadLetterPage:
     async def work(tx: Transaction) -> DeadLetterPage:
-        await tallies.pipelines_in(tx, query.pipeline)
+        await pipelines_of(tx, query)
         rows = await _batch(tx, query, query.cursor, limit=query.limit)
         more = rows and await _following(tx, "id", query, rows[-1][0], limit=1)
         items = await tx.meanwhile(lambda: [_view(row, with_body=False) for row in rows])
@@ -123,7 +124,7 @@ async def show(database: Database, letter_id: int) -> DeadLetterView:
 
 async def count(database: Database, which: Filter) -> int:
     async def work(tx: Transaction) -> int:
-        pipelines = await tallies.pipelines_in(tx, which.pipeline)
+        pipelines = await pipelines_of(tx, which)
         if not which.reason and not _ids(which):
             return await tallies.gauge(tx, Gauge.DEAD_LETTERS, pipelines, which.route)
         where, parameters = _where(which, 0, MAX_ID)
@@ -177,7 +178,7 @@ async def purge(database: Database, which: Selection) -> int:
 
 async def _start(database: Database, which: Selection) -> int:
     """Checks the selection, and returns the newest id that there is."""
-    await database.run(tallies.pipelines_in, which.pipeline)
+    await database.run(pipelines_of, which)
     await require_all(database, which)
     return int(await database.run(lambda tx: tx.value("SELECT coalesce(max(id), 0) FROM dead_letters")))
 

@@ -2,14 +2,13 @@
 
 import asyncio
 import dataclasses
-from contextlib import suppress
-from difflib import get_close_matches
 
 from pydantic import TypeAdapter, ValidationError
 
 from jorel.admin import tallies
 from jorel.admin.controls import OPERATOR
 from jorel.admin.inputs import Ambiguous, Name, NotFound, RouteName, RouteScope, first_problem
+from jorel.admin.names import find_route, nearest, pipelines_of
 from jorel.admin.views import View
 from jorel.core.message import position
 from jorel.errors import JorelError
@@ -55,7 +54,7 @@ class Rerouted(View):
 
 async def set_paused(database: Database, name: RouteName, paused: bool) -> Paused:
     async def work(tx: Transaction) -> Paused:
-        pipeline, was = await _find(tx, name)
+        pipeline, was = await find_route(tx, name)
         await tx.execute(
             "UPDATE routes SET paused = %s WHERE pipeline = %s AND name = %s", paused, pipeline, name.route
         )
@@ -68,7 +67,7 @@ async def flush(database: Database, name: RouteName) -> RouteFlushed:
     """Fires what the route's windows hold at this moment."""
 
     async def start(tx: Transaction) -> tuple[str, bool, bytes]:
-        return *await _find(tx, name), position(tx.now, OPERATOR)
+        return *await find_route(tx, name), position(tx.now, OPERATOR)
 
     async def batch(tx: Transaction, after: bytes) -> tuple[int, bytes | None]:
         found, last = await steer.keys_with_windows(tx, [pipeline], name.route, after, _KEYS_A_BATCH)
@@ -80,27 +79,6 @@ async def flush(database: Database, name: RouteName) -> RouteFlushed:
         flushed, after = await database.run(batch, after)
         total += flushed
     return RouteFlushed(pipeline=pipeline, route=name.route, windows=total, paused=paused)
-
-
-async def require_route(database: Database, name: RouteName) -> None:
-    """Raises NotFound unless some pipeline has it."""
-    with suppress(Ambiguous):
-        await database.run(_find, name)
-
-
-async def _find(tx: Transaction, name: RouteName) -> tuple[str, bool]:
-    """The route's pipeline, and whether it is paused."""
-    pipelines = await tallies.pipelines_in(tx, name.pipeline)
-    rows = await tx.rows("SELECT name, pipeline, paused FROM routes WHERE pipeline = ANY (%s)", pipelines)
-    if not (found := [row[1:] for row in rows if row[0] == name.route]):
-        raise NotFound(f"there is no route {name.route!r}{_nearest(name.route, [row[0] for row in rows])}")
-    if len(found) > 1:
-        raise Ambiguous(f"the pipelines {', '.join(each[0] for each in found)} have a route {name.route!r}: say which")
-    return found[0][0], found[0][1]
-
-
-def _nearest(name: str, names: list[str]) -> str:
-    return "".join(f": did you mean {match!r}?" for match in get_close_matches(name, names, 1))
 
 
 async def count_bound_for(database: Database, order: Reroute) -> int:
@@ -127,7 +105,7 @@ async def reroute(database: Database, order: Reroute) -> Rerouted:
 
 async def _moves(tx: Transaction, order: Reroute) -> tuple[list[tuple[Lane, Lane]], int]:
     """Each lane to the old topic with its counterpart, and how many open windows may yet add to them."""
-    pipelines = await tallies.pipelines_in(tx, order.pipeline)
+    pipelines = await pipelines_of(tx, order)
     rows = await tx.rows(
         "SELECT pipeline, route, topic, kind FROM lanes WHERE pipeline = ANY (%s) AND route = coalesce(%s, route)",
         pipelines,
@@ -147,7 +125,7 @@ async def _moves(tx: Transaction, order: Reroute) -> tuple[list[tuple[Lane, Lane
         f'/topics/{_short(order.old)}"'.encode(),
     )
     if not old and not mentions:
-        raise NotFound(f"nothing is bound for {order.old!r}{_nearest(order.old, [_short(row[2]) for row in rows])}")
+        raise NotFound(f"nothing is bound for {order.old!r}{nearest(order.old, [_short(row[2]) for row in rows])}")
     moves = [(lane, dataclasses.replace(lane, topic=_new_topic(lane.topic, order.new))) for lane in old]
     return moves, await tallies.gauge(tx, Gauge.WINDOWS, [name for (name,) in mentions], order.route)
 

@@ -6,6 +6,7 @@ from datetime import datetime
 from pydantic import Field
 
 from jorel.admin import tallies
+from jorel.admin.names import pipelines_in
 from jorel.admin.views import View
 from jorel.core.health import MAX_LAG, Health
 from jorel.core.plan import Outcome
@@ -83,7 +84,7 @@ async def status(database: Database, pipeline: str | None = None) -> Status:
 
 
 async def _status(tx: Transaction, pipeline: str | None) -> Status:
-    names, minute = await tallies.pipelines_in(tx, pipeline), tx.now // MINUTE
+    names, minute = await pipelines_in(tx, pipeline), tx.now // MINUTE
     counts: dict[Route, Counter[Tally]] = defaultdict(Counter)
     for tally, count in (await tallies.read(tx, TOTAL, minute, summed_before=minute - 1)).items():
         counts[tally.pipeline, tally.route][tally] = count

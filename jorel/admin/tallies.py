@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-from jorel.admin.inputs import NotFound
 from jorel.store.database import Transaction
 from jorel.store.ledger import TOTAL, Gauge, Tally, added_up
 
@@ -40,11 +39,3 @@ async def gauge(tx: Transaction, name: Gauge, pipelines: list[str], route: str |
         for tally, count in (await read(tx, TOTAL, TOTAL)).items()
         if tally.name == name and tally.pipeline in pipelines and route in (None, tally.route)
     )
-
-
-async def pipelines_in(tx: Transaction, pipeline: str | None) -> list[str]:
-    """The one that was asked for, or else all."""
-    names = [name for (name,) in await tx.rows("SELECT name FROM pipelines ORDER BY name")]
-    if pipeline is not None and pipeline not in names:
-        raise NotFound(f"there is no pipeline {pipeline!r}")
-    return names if pipeline is None else [pipeline]

@@ -5,8 +5,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from jorel.admin import tallies, waiting
+from jorel.admin import waiting
 from jorel.admin.inputs import KeyName
+from jorel.admin.names import pipelines_in
 from jorel.admin.views import View
 from jorel.admin.waiting import Waiting
 from jorel.core.message import KEY_PREFIX_BYTES, Message, key_of, time_of
@@ -75,7 +76,7 @@ def key_range(pipeline: str, name: KeyName) -> tuple[bytes, bytes]:
 
 async def _trace(tx: Transaction, query: TraceQuery) -> Trace:
     story = Trace(id=query.id, events=[], waiting=[], dead_letters=[], truncated=False, kept_seconds=0)
-    for pipeline in await tallies.pipelines_in(tx, query.pipeline):
+    for pipeline in await pipelines_in(tx, query.pipeline):
         first, last = key_range(pipeline, query)
         events, more_events = await events_of(tx, pipeline, query, query.limit)
         waits, more_waits = await waiting.of_keys(tx, first, last, query.limit)

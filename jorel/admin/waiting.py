@@ -7,6 +7,7 @@ from pydantic import Field
 
 from jorel.admin import tallies
 from jorel.admin.inputs import RouteScope
+from jorel.admin.names import pipelines_of
 from jorel.admin.views import View
 from jorel.core.message import AGGREGATION_ID, KEY_PREFIX_BYTES, MESSAGE_TYPE, Message
 from jorel.core.times import to_datetime
@@ -61,7 +62,7 @@ async def waiting(database: Database, query: WaitingQuery) -> WaitingPage:
 
 
 async def _page(tx: Transaction, query: WaitingQuery) -> WaitingPage:
-    names = await tallies.pipelines_in(tx, query.pipeline)
+    names = await pipelines_of(tx, query)
     cursor = query.cursor or (_WINDOWS if query.only == "windows" else _OUTPUTS)
     after = bytes.fromhex(cursor[1:])
     items: list[Waiting] = []

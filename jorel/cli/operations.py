@@ -47,8 +47,6 @@ def waiting(
     as_json: AsJson = False,
 ) -> None:
     """List waiting messages, soonest first, and then open windows."""
-    from jorel.admin.inputs import RouteName
-    from jorel.admin.routes import require_route
     from jorel.admin.waiting import WaitingQuery, waiting
     from jorel.cli import reports
 
@@ -63,8 +61,6 @@ def waiting(
             page = await waiting(database, query)
             items, after = items + page.items, page.next
             if not after or len(items) >= limit:
-                if route and not items:  # a mistyped name must not read as an empty route
-                    await require_route(database, RouteName(route=route, pipeline=pipeline))
                 return items, after
 
     items, more = with_database(work)

@@ -56,6 +56,29 @@ async def test_a_cancel_is_too_late_for_a_publish_in_flight_which_is_then_not_re
     assert await store.play([]) == []
 
 
+@pytest.mark.parametrize("action", ["cancel", "flush"])
+async def test_a_control_reaches_all_of_a_key_that_holds_more_than_a_page(store, api, action):
+    await store.start(pipeline(route("no")))
+    await store.receive([published(n, 0, 9_000) for n in range(25_000)] + [published("later", 5, 9_000)])
+    store.now += TICK
+
+    assert (await api.post(action, id="k"))["waiting"] == 25_000
+    left = 25_000 if action == "flush" else 0
+    assert await store.rows(f"SELECT count(*), count(*) FILTER (WHERE due <= {store.now}) FROM outbox") == [
+        (left + 1, left)
+    ]
+    status = await api.route()
+    assert (status["waiting"], status["outcomes"]["cancelled"]) == (left + 1, 25_000 - left)
+
+
+async def test_every_operation_refuses_a_mistyped_route(store, api):
+    await store.start(pipeline(route("no")))
+    answers = [await api.get(path, 404, route="defalt") for path in ("waiting", "charts", "dead-letters")]
+    answers += [await api.post(f"dead-letters/{path}", 404, route="defalt") for path in ("replay", "purge")]
+    answers.append(await api.post("reroute", 404, route="defalt", old="out", new="other"))
+    assert {answer["detail"] for answer in answers} == {"there is no route 'defalt': did you mean 'default'?"}
+
+
 async def test_without_a_type_a_control_never_picks_among_types(store, api):
     await store.start(pipeline(route("no")))
     keys = [("only", "order", 90), ("two", "order", 0), ("two", "product", 90), ("bare", None, 90), ("bare", "a", 90)]
