@@ -30,14 +30,14 @@ class Posted:
 class Receiver:
     """`answer(request, body)` gives a status or a whole response."""
 
-    def __init__(self, answer):
-        self.posts, self.port, self._answer = [], free_port(), answer
-        self.url = f"http://127.0.0.1:{self.port}"
+    def __init__(self, answer, tls=None):
+        self.posts, self.port, self._answer, self._tls = [], free_port(), answer, tls
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
 
     async def __aenter__(self):
         self._runner = web.ServerRunner(web.Server(self._receive), shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", self.port).start()
+        await web.TCPSite(self._runner, "127.0.0.1", self.port, ssl_context=self._tls).start()
         return self
 
     async def __aexit__(self, *_):
@@ -59,7 +59,8 @@ class Receiver:
 class StepServer:
     """`transform(message, context)` gives the fields of one result."""
 
-    def __init__(self, transform):
+    def __init__(self, transform, tls=None):
+        self._tls = tls
         self.transform, self.address, self.seen = transform, f"127.0.0.1:{free_port()}", []
 
     def __enter__(self):
@@ -68,7 +69,10 @@ class StepServer:
         self._server.add_generic_rpc_handlers(
             [grpc.method_handlers_generic_handler("jorel.step.v1.Step", {"Transform": handler})]
         )
-        self._server.add_insecure_port(self.address)
+        if self._tls:
+            self._server.add_secure_port(self.address, self._tls)
+        else:
+            self._server.add_insecure_port(self.address)
         self._server.start()
         return self
 
