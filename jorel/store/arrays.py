@@ -22,17 +22,20 @@ class _Array:
 
 
 def byteas(values: Sequence[bytes | None], element: str = "bytea") -> _Array:
-    parts: list[Any] = [b""] * (2 * len(values) + 1)
-    if None in values:
-        parts[1::2] = [_NULL if value is None else _length(len(value)) for value in values]
-        parts[2::2] = [value or b"" for value in values]
-    else:
-        parts[1::2], parts[2::2] = map(_length, map(len, values)), values  # type: ignore[arg-type]
-    return _array(element, len(values), parts)
+    count = len(values)
+    try:
+        lengths = list(map(len, values))  # type: ignore[arg-type]
+    except TypeError:
+        return _array(element, count, [_NULL if value is None else _length(len(value)) + value for value in values])
+    if count and lengths.count(lengths[0]) == count:  # as with keys, positions and places
+        return _array(element, count, values, _length(lengths[0]))  # type: ignore[arg-type]
+    parts: list[Any] = [b""] * (2 * count)
+    parts[::2], parts[1::2] = map(_length, lengths), values
+    return _array(element, count, parts)
 
 
 def bigints(values: Sequence[int | None]) -> _Array:
-    return _array("int8", len(values), [b"", *[_NULL if value is None else _bigint(8, value) for value in values]])
+    return _array("int8", len(values), [_NULL if value is None else _bigint(8, value) for value in values])
 
 
 def texts(values: Sequence[str]) -> _Array:
@@ -44,10 +47,8 @@ def tids(values: Sequence[bytes]) -> _Array:
     return byteas(values, "tid")
 
 
-def _array(element: str, count: int, parts: list[bytes]) -> _Array:
-    """The first part is room for the header."""
-    parts[0] = _header(1, 1, postgres.types[element].oid, count, 1)
-    return _Array(element, b"".join(parts))
+def _array(element: str, count: int, parts: Sequence[bytes], before_each: bytes = b"") -> _Array:
+    return _Array(element, before_each.join([_header(1, 1, postgres.types[element].oid, count, 1), *parts]))
 
 
 class _ArrayDumper(Dumper):
