@@ -15,7 +15,7 @@ from jorel.store.database import Database, Transaction
 from jorel.store.ledger import TOTAL, Gauge, Ledger
 from jorel.store.tables import metadata
 
-_QUIET = 4 * catalog.REPORT_EVERY  # with no report for this long, no replica runs it
+_QUIET = 3 * catalog.REPORT_EVERY  # with no report for this long, no replica runs it
 _ROWS_AT_ONCE = 50_000
 # Replicas remember which lanes have a row, and history and totals outlive a pipeline.
 _KEPT = ("lanes", "pipeline_versions", "tallies", "catalog")

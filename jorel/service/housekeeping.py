@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 import structlog
 
+from jorel.core.times import SECOND
 from jorel.service.dispatch import Dispatcher
 from jorel.service.running import RunningPipeline
 from jorel.service.storage import Storage
@@ -18,6 +19,7 @@ log = structlog.get_logger()
 Pipelines = Mapping[str, RunningPipeline]
 
 _POLL_EVERY = 0.5
+_SOON = 2 * SECOND
 _BEAT_EVERY = 1.0
 _PRUNE_EVERY = 6.0
 _ADD_UP_EVERY = 2.0
@@ -29,18 +31,23 @@ _GRACE = 2.0  # after an outage, for the holders of leases that ran out during i
 async def poll(storage: Storage, pipelines: Pipelines, dispatcher: Dispatcher) -> None:
     """A replica wakes on time for what it stored itself. This finds the rest."""
 
-    async def once(tx: Transaction) -> None:
+    async def once(tx: Transaction) -> bool:
+        """Returns whether anything is due soon."""
+        times = []
         for lane, due, retry_at in await lanes.ready_times(tx):
             dispatcher.expect(lane, due, retry_at)
+            times.append(due)
         for name, wake in await fire.next_wakes(tx):
-            if running := pipelines.get(name):
+            if wake is not None and (running := pipelines.get(name)):
                 running.timers.alarm.set(wake)
+                times.append(wake)
+        return any(at < tx.now + _SOON for at in times)
 
     while True:
         started = time.monotonic()
-        await storage.run(once)
+        pause = _POLL_EVERY if await storage.run(once) else 2 * _POLL_EVERY
         # While a long transaction blocks vacuum, the query wades through dead rows. It must not take over.
-        await asyncio.sleep(min(max(_POLL_EVERY, 5 * (time.monotonic() - started)), 4 * _POLL_EVERY))
+        await asyncio.sleep(min(max(pause, 5 * (time.monotonic() - started)), 4 * _POLL_EVERY))
 
 
 async def beat(storage: Storage, pipelines: Pipelines) -> None:

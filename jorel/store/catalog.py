@@ -11,7 +11,7 @@ from jorel.store.arrays import texts
 from jorel.store.codec import clean, encode
 from jorel.store.database import Transaction
 
-REPORT_EVERY = SECOND // 2
+REPORT_EVERY = SECOND
 _FRESH = 5 * SECOND  # how long a replica's report counts
 
 decode_outline = msgspec.msgpack.Decoder(Outline).decode
