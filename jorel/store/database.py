@@ -186,6 +186,9 @@ class Database:
                 raise
             finally:
                 self._busy.discard(connection)
+                # They refer back to the transaction, and a cycle would keep its batch until the collector's rare turn.
+                tx.before_commit.clear()
+                tx.after_commit.clear()
                 if connection.info.transaction_status == psycopg.pq.TransactionStatus.IDLE:
                     self._idle.append(connection)
                 else:

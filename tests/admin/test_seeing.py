@@ -81,7 +81,7 @@ async def test_status_sees_an_open_transaction(store, api, database_url):
 
 
 async def test_charts_show_the_last_hour_and_what_falls_due(store, api):
-    await store.start(pipeline(route("no")))
+    await store.start(pipeline(route("no"), route("no", message_type="other")))
     delays = [10, 10, 5 * A_MINUTE, 150 * A_MINUTE, None]
     await store.receive([published(n, 0, delay, None) for n, delay in enumerate(delays)])
     store.now = START + 14 * TICK

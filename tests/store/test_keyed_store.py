@@ -1,6 +1,7 @@
 """Keys and windows on real Postgres, with a virtual clock."""
 
 import asyncio
+import gc
 import random
 
 import pytest
@@ -132,6 +133,20 @@ async def test_storage_stays_flat_under_a_stream_of_new_keys(store, mode):
         sizes.append(await store.rows("SELECT " + ", ".join(f"(SELECT count(*) FROM {each})" for each in tables)))
     assert sizes[5:] == [sizes[4]] * 7
     assert (await store.play([]))[-1].content in ("patient", ["patient"])
+
+
+@pytest.mark.parametrize("mode", MODES)
+async def test_a_batch_is_freed_without_the_cycle_collector(store, mode):
+    await store.start(pipeline(route(mode)))
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        await store.play(on_time(published("a", 0), published("b", 1), control("flush", 2), published("dead", 3, None)))
+        gc.collect()
+        assert [each for each in gc.garbage if type(each).__module__.startswith("jorel.")] == []
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
 
 
 async def test_a_cancel_and_its_message_in_transactions_that_overlap_never_let_it_out(store):
