@@ -172,13 +172,13 @@ CREATE INDEX leases_by_lane ON jorel.leases (lane);
 CREATE TABLE jorel.keys (
     wake BIGINT,
     idle_since BIGINT,
-    until BIGINT,
     latest BIGINT,
-    takeovers INTEGER DEFAULT 0 NOT NULL,
     key BYTEA NOT NULL,
     pipeline TEXT COLLATE "C" NOT NULL,
     state BYTEA NOT NULL,
     version BYTEA,
+    takeovers INTEGER DEFAULT 0 NOT NULL,
+    until BIGINT,
     after BYTEA,
     newest BYTEA,
     PRIMARY KEY (key)

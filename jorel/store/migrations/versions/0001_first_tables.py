@@ -174,9 +174,7 @@ def upgrade() -> None:
         "keys",
         sa.Column("wake", sa.BigInteger(), nullable=True),
         sa.Column("idle_since", sa.BigInteger(), nullable=True),
-        sa.Column("until", sa.BigInteger(), nullable=True),
         sa.Column("latest", sa.BigInteger(), nullable=True),
-        sa.Column("takeovers", sa.Integer(), server_default=sa.text("0"), nullable=False),
         sa.Column("key", sa.LargeBinary(), nullable=False),
         sa.Column("pipeline", sa.Text(collation="C"), nullable=False),
         sa.Column("state", sa.LargeBinary(), nullable=False),
@@ -186,6 +184,8 @@ def upgrade() -> None:
             nullable=True,
             comment="With after, until and latest: the terms on which a member can take over",
         ),
+        sa.Column("takeovers", sa.Integer(), server_default=sa.text("0"), nullable=False),
+        sa.Column("until", sa.BigInteger(), nullable=True),
         sa.Column("after", sa.LargeBinary(), nullable=True),
         sa.Column(
             "newest", sa.LargeBinary(), nullable=True, comment="Where there are terms, the waiting member's message"
