@@ -18,7 +18,13 @@ class Publisher:
         request = PublishRequest(topic=destination)
         add = request.messages.add
         for message in messages:
-            add(data=message.data, attributes=message.attributes, ordering_key=message.ordering_key)
+            # Field by field, which takes half the time of keyword arguments.
+            added = add()
+            added.data, attributes = message.data, added.attributes
+            if message.ordering_key:
+                added.ordering_key = message.ordering_key
+            for name, value in message.attributes.items():
+                attributes[name] = value
         try:
             await self._publish(request, timeout=_TIMEOUT, metadata=routing_header("topic", destination))
         except RpcError as error:

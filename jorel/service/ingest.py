@@ -19,7 +19,7 @@ from jorel.threads import in_thread
 
 log = structlog.get_logger()
 
-_BATCHES_AT_ONCE = 2  # one is planned while Postgres stores the other
+_BATCHES_AT_ONCE = 3  # one is planned while Postgres stores another and commits a third
 
 
 class Ingest:
