@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 from jorel.dev.cluster import Cluster
 from tests.support.pgbouncer import pgbouncer
+from tests.support.stepped_store import SteppedStore
 
 # No test, and no process that a test starts, may reach Google, look for credentials or use the developer's database.
 for name in [name for name in os.environ if name.startswith("JOR_EL_") and name != "JOR_EL_POSTGRES_TEST_URL"]:
@@ -62,3 +63,10 @@ def _with_database(server, name):
         return psycopg.conninfo.make_conninfo(server, dbname=name)
     parts = urlsplit(server)
     return f"{parts.scheme}://{parts.netloc}/{name}" + (f"?{parts.query}" if parts.query else "")
+
+
+@pytest.fixture
+async def store(database_url):
+    store = SteppedStore(database_url)
+    yield store
+    await store.database.aclose()

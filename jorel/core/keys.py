@@ -87,7 +87,7 @@ def apply_to_keys(plan: Plan, states: KeyStates, windows: Catalog) -> KeyChanges
             arrive(state, arrival, windows, plan)
         for queue in state.queues:
             if queue.members:
-                put_away(key, queue, changes.queues, plan.now)
+                put_away(key, state, queue, changes.queues, plan.now)
         states.save(key, state)
     return changes
 

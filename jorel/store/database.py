@@ -6,7 +6,7 @@ import re
 import socket
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -28,6 +28,7 @@ APPLICATION = "jorel"
 _STATEMENT_SECONDS = 10
 _BEGIN_SECONDS = 3
 _CONTENTION_TRIES = 12
+_PAGE_ROWS = 10_000
 
 # Queue tables swing between empty and huge, so statistics mislead. With these scans off, a plan follows the index
 # that its query was written for.
@@ -92,6 +93,15 @@ class Transaction:
     async def value(self, statement: str, *parameters: Any, **named: Any) -> Any:
         rows = await self.rows(statement, *parameters, **named)
         return rows[0][0] if rows else None
+
+    async def pages(self, statement: str, *parameters: Any) -> AsyncIterator[list[Row]]:
+        """For a result of any size, which at once could outlast the timeouts on every try. Read it to its end."""
+        await self.execute(f"DECLARE pages NO SCROLL CURSOR FOR {statement}", *parameters)
+        while len(rows := await self.rows(f"FETCH {_PAGE_ROWS} FROM pages")) == _PAGE_ROWS:
+            yield rows
+        await self.execute("CLOSE pages")
+        if rows:
+            yield rows
 
     async def script(self, statements: str, seconds: float = _STATEMENT_SECONDS + 1) -> list[Row]:
         """Several statements in one round trip, and the rows of the last. Nothing of a user's may be in them."""

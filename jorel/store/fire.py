@@ -91,18 +91,19 @@ async def fire_due(tx: Transaction, pipeline: Pipeline, limit: int, since: int =
 
 async def fire_keys(tx: Transaction, pipeline: Pipeline, locked: keys.Locked) -> Applied:
     plan = Plan(tx.now)
-    if not (states := _within_a_page(locked, tx.now)):
+    states, stored = _within_a_page(locked, tx.now)
+    if not states:
         return Applied(pipeline.name, plan)
-    stored = [
-        (key, queue.number) for key, state in states.items() for queue in due_queues(state, tx.now) if queue.stored
-    ]
     pages, member_addresses = await members.read_pages(tx, stored)
     queued = [*pages.values(), *(queue.members for state in states.values() for queue in state.queues)]
-    definitions = await versions.missing(tx, pipeline, {member.version for each in queued for member in each})
+    needed = {member.version for each in queued for member in each}
+    definitions = await versions.missing(tx, pipeline, needed)
     with _blaming(states):
         versions.load(pipeline, definitions)
         work = partial(fire, states, pages, pipeline.windows, plan)
-        changes = await tx.meanwhile(work) if pipeline.may_block else work()
+        # A turn's steps can take longer than a transaction may stay silent, and every retry would take as long.
+        slow = pipeline.may_block or any(pipeline.windows[version].has_steps for version in needed)
+        changes = await tx.meanwhile(work) if slow else work()
     await members.remove_consumed(tx, member_addresses, changes)
     await members.add(tx, pipeline.name, changes)
     locked.lazy = False
@@ -161,19 +162,20 @@ def _blaming(suspects: Collection[bytes]) -> Iterator[None]:
         raise TurnFailed(list(suspects)) from error
 
 
-def _within_a_page(locked: keys.Locked, now: int) -> dict[bytes, KeyState]:
-    """As many keys as one turn can read the members of. The rest stay due."""
-    taken: dict[bytes, KeyState] = {}
+def _within_a_page(locked: keys.Locked, now: int) -> tuple[dict[bytes, KeyState], list[members.QueueName]]:
+    """As many keys, and stored queues of theirs, as one turn can read the members of. The rest stay due."""
+    states: dict[bytes, KeyState] = {}
+    stored: list[members.QueueName] = []
     count = size = 0
     for key in locked.rows:
-        state = locked[key]
-        for queue in state.queues:
-            if queue.stored and queue.wake is not None and queue.wake <= now:
+        state = states[key] = locked[key]
+        for queue in due_queues(state, now):
+            if queue.stored:
                 count, size = count + queue.stored, size + queue.stored_bytes
-        if taken and (count > PAGE_MEMBERS or size > PAGE_BYTES):
-            break
-        taken[key] = state
-    return taken
+                if stored and (count > PAGE_MEMBERS or size > PAGE_BYTES):
+                    return states, stored
+                stored.append((key, queue.number))
+    return states, stored
 
 
 async def _supersede_retries(tx: Transaction, pipeline: str, plan: Plan) -> None:

@@ -12,26 +12,20 @@ from jorel.store.lanes import Lane, LaneKind
 from jorel.store.ledger import Ledger
 from jorel.store.outbox import NewWork
 
-# One key can hold millions of outputs. Read all at once, they would outlast the transaction's timeouts on every try.
-_PAGE_ROWS = 10_000
-
 
 async def enforce(tx: Transaction, pipeline: str, marks: Marks, plan: Plan) -> NewWork:
     """Returns the lanes in which something is now due sooner."""
     work: NewWork = {}
     if not marks:
         return work
-    await tx.execute(
+    async for rows in tx.pages(
         """
-        DECLARE outputs NO SCROLL CURSOR FOR
         SELECT address, key, position, due, route, topic, kind, lane FROM (
             SELECT tidsend(ctid) AS address, key, position, due, lane FROM outbox WHERE key = ANY (%s) FOR UPDATE
         ) output JOIN lanes ON lanes.id = output.lane
         """,
         byteas(list(marks)),
-    )
-    while True:
-        rows = await tx.rows(f"FETCH {_PAGE_ROWS} FROM outputs")
+    ):
         waiting = [Waiting(row[4], Message(b"", {}, "", 0, row[2], row[3], row[1])) for row in rows]
         changes = apply_to_outputs(waiting, marks, plan)
         await _change_outputs(tx, Ledger.of(tx, pipeline), rows, changes)
@@ -39,9 +33,6 @@ async def enforce(tx: Transaction, pipeline: str, marks: Marks, plan: Plan) -> N
             route, topic, kind = rows[index][4:7]
             lane = Lane(pipeline, route, topic, LaneKind(kind))
             work[lane] = min(due, work.get(lane, due))
-        if len(rows) < _PAGE_ROWS:
-            break
-    await tx.execute("CLOSE outputs")
     await _mark_dead_letters(tx, marks)  # last, since an output can become one until it is locked
     return work
 
@@ -80,16 +71,17 @@ def _count(ledger: Ledger, rows: list[Row], dues: dict[int, int], sign: int) -> 
 
 
 async def _mark_dead_letters(tx: Transaction, marks: Marks) -> None:
-    if cancels := {key: state.cancelled for key, state in marks.items() if state.cancelled}:
+    if not (cancels := {key: state.cancelled for key, state in marks.items() if state.cancelled}):
+        return
+    async for rows in tx.pages(
+        """
+        SELECT id FROM unnest(%s, %s) AS mark (key, position), LATERAL (
+            SELECT id FROM dead_letters WHERE key = mark.key AND position < mark.position AND NOT cancelled OFFSET 0
+        ) letter
+        """,
+        byteas(list(cancels)),
+        byteas(list(cancels.values())),
+    ):
         await tx.execute(
-            """
-            UPDATE dead_letters SET cancelled = true WHERE id = ANY (ARRAY(
-                SELECT letter.id FROM unnest(%s, %s) AS mark (key, position), LATERAL (
-                    SELECT id FROM dead_letters
-                    WHERE key = mark.key AND position < mark.position AND NOT cancelled OFFSET 0
-                ) letter
-            ))
-            """,
-            byteas(list(cancels)),
-            byteas(list(cancels.values())),
+            "UPDATE dead_letters SET cancelled = true WHERE id = ANY (%s)", bigints([row[0] for row in rows])
         )

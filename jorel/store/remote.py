@@ -29,8 +29,7 @@ async def resume(
 
     async def planned(indexes: list[int]) -> Plan:
         plan = Plan(tx.now)
-        work = partial(step.resume, [(lease.messages[index], answers[index]) for index in indexes], plan)
-        await tx.meanwhile(work) if pipeline.may_block else work()
+        await tx.meanwhile(partial(step.resume, [(lease.messages[index], answers[index]) for index in indexes], plan))
         return plan
 
     answered = sorted(result.sent)

@@ -4,14 +4,6 @@ import pytest
 from jorel.admin.api import create_api
 from tests.service.conftest import world  # noqa: F401
 from tests.support.admin import TOKEN, Api
-from tests.support.stepped_store import SteppedStore
-
-
-@pytest.fixture
-async def store(database_url):
-    store = SteppedStore(database_url)
-    yield store
-    await store.database.aclose()
 
 
 @pytest.fixture

@@ -4,7 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from jorel.core.simulator import Simulator
 from jorel.core.times import SECOND
+from jorel.core.windows.model import MAX_QUEUES
 from tests.support.steps import chain, event, firings, played, reasons, replayed, through, values
 from tests.support.timeline import START, control, simulate
 
@@ -62,3 +64,13 @@ def test_with_reset_each_windows_outputs_add_up_to_its_total(trigger, events):
     for start, total in zip(run.each("jorel-window-start"), values(run), strict=True):
         found[start] += total
     assert found == expected
+
+
+def test_a_key_at_its_limit_of_windows_turns_away_only_members_that_need_a_new_one():
+    simulator = Simulator(chain(totals()), START)
+    simulator.receive([usage(1, 100 * slot, 0, name=slot) for slot in reversed(range(MAX_QUEUES))])
+    simulator.receive([usage(2, 100 * MAX_QUEUES, 0, name="new"), usage(4, 0, 0, name="joins")])
+    [letter] = simulator.dead
+    assert letter.message.message_id == "new" and "50,000 windows open" in letter.reason
+    assert [each.message.data for each in simulator.run_until(START + SECOND)] == [b"5"]
+    assert values(replayed(totals(), [letter])) == [2]

@@ -27,13 +27,6 @@ from tests.support.timeline import (
 )
 
 
-@pytest.fixture
-async def store(database_url):
-    store = SteppedStore(database_url)
-    yield store
-    await store.database.aclose()
-
-
 def timeline(outputs):
     return [(output.at, output.topic, output.content) for output in outputs]
 

@@ -7,15 +7,7 @@ import pytest
 
 from jorel.core.times import DAY, HOUR, MINUTE
 from jorel.store import schedules
-from tests.support.stepped_store import SteppedStore
 from tests.support.timeline import START, pipeline
-
-
-@pytest.fixture
-async def store(database_url):
-    store = SteppedStore(database_url)
-    yield store
-    await store.database.aclose()
 
 
 async def start(store, at, *crons):

@@ -2,15 +2,21 @@
 
 import asyncio
 import gzip
+import time
 
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from jorel.core.steps.edit import Filter
+from jorel.core.times import SECOND
+from jorel.core.windows.model import PAGE_MEMBERS
+from jorel.store import fire
+from jorel.store.database import STALL_SECONDS
 from tests.support.flow import LAST_THREE
 from tests.support.stepped_store import SteppedStore
 from tests.support.steps import chain, event
-from tests.support.timeline import actions, control, simulate
+from tests.support.timeline import START, actions, control, simulate
 
 SUM = "reducer: {sum: data}"
 ROUTES = {
@@ -87,3 +93,21 @@ async def test_what_unzips_to_much_after_a_window_is_fired_over_several_turns(da
         assert sorted(int(output.attributes["n"]) for output in await store.play([])) == list(range(20))
     finally:
         await store.database.aclose()
+
+
+async def test_a_turn_reads_one_page_of_a_key_with_a_backlog_of_windows(store):
+    slots, each = 40, PAGE_MEMBERS // 25
+    await store.start(chain(f"- window: {{type: fixed, size: 10ms, {SUM}}}"))
+    for at in reversed(range(slots)):
+        await store.receive([event(at, at, name=f"{at}-{n}") for n in range(each)])
+    store.now = START + SECOND
+
+    await store.run(fire.fire_due, store.pipeline, 1000)
+    assert await store.rows("SELECT count(*) FROM members") == [(slots * each - PAGE_MEMBERS,)]
+    assert [int(output.data) for output in await store.play([])] == [at * each for at in range(slots)]
+
+
+async def test_steps_after_a_window_may_take_longer_than_a_transaction_may_stall(store, monkeypatch):
+    monkeypatch.setattr(Filter, "run", lambda _, batch, plan: time.sleep(STALL_SECONDS + 0.5) or batch)
+    await store.start(chain(f"- window: {{type: count, size: 1, {SUM}}}\n- filter: data > 0"))
+    assert [output.data for output in await store.play([(0, [event(7)])])] == [b"7"]

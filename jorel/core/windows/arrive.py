@@ -1,9 +1,14 @@
 """Queueing a member. This costs the same however many wait, and never sets the wake later than the true time."""
 
-from jorel.core.plan import Outcome, Plan
+from bisect import bisect_left
+from operator import attrgetter
+
+from jorel.core.plan import DeadLetter, Outcome, Plan, Stage
 from jorel.core.windows.model import (
     INLINE_BYTES,
     INLINE_MEMBERS,
+    INLINE_QUEUES,
+    MAX_QUEUES,
     PAGE_BYTES,
     PAGE_MEMBERS,
     Arrival,
@@ -16,6 +21,7 @@ from jorel.core.windows.model import (
 )
 from jorel.core.windows.window import Window, next_alarm, next_flush
 
+_slot = attrgetter("slot")
 _SUPERSEDED = Outcome.SUPERSEDED  # looking up an enum's member is slow, and this is needed for every message
 
 
@@ -26,16 +32,21 @@ def arrive(state: KeyState, arrival: Arrival, windows: Catalog, plan: Plan) -> N
         return plan.outcomes[Outcome.CANCELLED, window.route].append(member.message)
     if state.sent and position < state.sent.get(window.shape, b""):
         return plan.outcomes[Outcome.SUPERSEDED, window.route].append(member.message)
-    for queue in state.queues:
-        if queue.shape == window.shape and queue.slot == arrival.slot:
+    index = bisect_left(state.queues, arrival.slot, key=_slot)
+    while index < len(state.queues) and (queue := state.queues[index]).slot == arrival.slot:
+        if queue.shape == window.shape:
             if position < queue.oldest:
                 queue.oldest = position
             break
+        index += 1
     else:
+        if len(state.queues) >= MAX_QUEUES:
+            reason = f"{window.label}: its key has {MAX_QUEUES:,} windows open already, which is the limit"
+            return plan.dead.append(DeadLetter(member.message, reason, window.route, Stage.MEMBER, window.name))
         head = window.open(member, arrival.slot)
         queue = Queue(window.shape, arrival.slot, window.route, state.next_number, [], oldest=position, head=head)
         queue.bounded = window.reducer.capacity is not None
-        state.queues.append(queue)
+        state.queues.insert(index, queue)
         state.next_number += 1
         plan.windows_added[window.route] += 1
     queue.members.append(member)
@@ -77,11 +88,11 @@ def keep_only_last(queue: Queue, pane: Pane, plan: Plan) -> None:
     ]
 
 
-def put_away(key: bytes, queue: Queue, changes: QueueChanges, now: int) -> None:
+def put_away(key: bytes, state: KeyState, queue: Queue, changes: QueueChanges, now: int) -> None:
     """Moves the queue's members to the members table, unless they are all few and small enough for the key's row."""
     members = queue.members
     bulk = members[0].bulk if len(members) == 1 else sum([member.bulk for member in members])
-    if queue.stored or len(members) > INLINE_MEMBERS or bulk > INLINE_BYTES:
+    if queue.stored or len(members) > INLINE_MEMBERS or bulk > INLINE_BYTES or len(state.queues) > INLINE_QUEUES:
         changes.added += [(key, queue.number, member) for member in members]
         queue.members = []
         queue.stored += len(members)

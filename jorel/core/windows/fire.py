@@ -20,10 +20,12 @@ def due_queues(state: KeyState, now: int) -> list[Queue]:
 
 
 def fire(states: Mapping[bytes, KeyState], pages: Pages, windows: Catalog, plan: Plan) -> QueueChanges:
-    """Changes the states in place, and writes what comes out to the plan."""
+    """Changes the states in place, and writes what comes out to the plan. A queue that lacks its page stays due."""
     changes, firings = QueueChanges(), Firings(plan)
     for key, state in states.items():
-        for queue in sorted(due_queues(state, plan.now), key=attrgetter("slot")):
+        for queue in due_queues(state, plan.now):
+            if queue.stored and (key, queue.number) not in pages:
+                break
             cut = _Cut(state, queue, windows, firings)
             before = len(queue.members) + queue.stored
             if not queue.stored:
@@ -33,11 +35,11 @@ def fire(states: Mapping[bytes, KeyState], pages: Pages, windows: Catalog, plan:
             plan.members_added[queue.route] += len(queue.members) + queue.stored - before
             if not queue.members and not queue.stored:
                 plan.windows_added[queue.route] -= 1
-                state.queues.remove(queue)
                 continue
             if queue.head and not queue.stored and windows[queue.head.version].latest_only:
                 keep_only_last(queue, queue.head, plan)
-            put_away(key, queue, changes, plan.now)
+            put_away(key, state, queue, changes, plan.now)
+        state.queues = [queue for queue in state.queues if queue.members or queue.stored]
     firings.release()
     return changes
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 # A queue up to this size lives in its key's row, which makes the usual key cost one row.
 INLINE_MEMBERS = 4
 INLINE_BYTES = 8_000
+INLINE_QUEUES = 16  # on a key with more, none does
+MAX_QUEUES = 50_000  # on one key, since every batch that names it reads and writes them all
 # The most that one turn reads of a queue. A window that outgrows it is reduced as it goes.
 PAGE_MEMBERS = 25_000
 PAGE_BYTES = 16_000_000
@@ -106,7 +108,7 @@ class Queue(Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 class KeyState(Struct, array_like=True, omit_defaults=True, gc=False):
-    queues: list[Queue] = []
+    queues: list[Queue] = []  # in order of slot
     cancelled: bytes = b""  # the position of the latest cancel
     flushes: list[bytes] = []  # the positions of the latest flushes, in order
     sent: dict[bytes, bytes] = {}  # for `last`: the position of the latest output, by shape

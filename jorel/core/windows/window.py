@@ -43,6 +43,7 @@ class Window(Step):
         self.limited = bool(self.kind.limited or self.every or self.reducer.capacity)  # else it never fills or refuses
         simple = self.latest_only and not self.limited
         self.patience = (cast(Debounce, self.kind).max_wait or _FOR_EVER) if simple else None
+        self.has_steps = not all(isinstance(step, Send) for step in self.then)  # other than sends
         if self.latest_only and not self.key:
             self.then = [step.latest_only() if isinstance(step, Send) else step for step in self.then]
 
