@@ -14,6 +14,7 @@ from benchmarks.stage import SYSTEMS, Shortfall
 RACES = {
     "burst": races.burst,
     "debounce": races.debounce,
+    "own-keys": partial(races.debounce, count=50_000, keys=50_000),
     "punctual": races.punctual,
     "20B": partial(races.burst, size=20),
     "6kB": partial(races.burst, count=20_000, size=6_000),
@@ -21,7 +22,6 @@ RACES = {
     "two-replicas": partial(races.burst, replicas=2),
 }
 ALONE = {
-    "own-keys": partial(races.debounce, count=50_000, keys=50_000),
     "one-key": partial(races.debounce, keys=1),
     "three-replicas": partial(races.debounce, replicas=3),
     "all-1000": partial(races.aggregate, members=1_000),
@@ -39,6 +39,8 @@ LONG = {
     "blocked-vacuum": scale.blocked_vacuum,
     "one-instant": scale.one_instant,
     "ten-million": scale.ten_million,
+    "catch-up": scale.catch_up,
+    "crowded-key": scale.crowded_key,
     "soak": scale.soak,
     "original": scale.original,
 }

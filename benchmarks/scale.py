@@ -108,6 +108,36 @@ async def one_instant(system, count=1_000_000):
         return halves | {"MB after 10%": memory[0], "MB at the end": memory[-1]}
 
 
+async def catch_up(system, count=1_000_000, hours=6):
+    """A backlog from an outage, summed by the minute on one key. No window fires until all of it is read."""
+    route = "  - {message-type: sum, topic-name: sums, steps: [window: {type: fixed, size: 1m, reducer: {sum: data}}]}"
+    async with staged() as stage:
+        await stage.start(system, CONFIG + route)
+        first, attributes = time.time() - 600 - hours * 3600, {"message-type": "sum", "aggregation-id": "tenant"}
+        backlog = [stage.message(b"1", attributes, at=first + n * hours * 3600 / count) for n in range(count)]
+        windows, started = len({message.publish_time.seconds // 60 for message in backlog}), time.time()
+        stage.ingress.offer(backlog)
+        await stage.until(lambda: stage.broker.published >= windows, 300, "end of releasing")
+        outputs = stage.broker.take_outputs()
+        if (total := sum(int(message.data) for _, message in outputs)) != count:
+            raise Shortfall(f"the sums add up to {total}")
+        return {"msg/s": count / (outputs[-1][0] - started), "windows": windows, "peak MB": stage.peak_mb}
+
+
+async def crowded_key(system, count=1_000_000):
+    """One cancel for all that waits."""
+    async with staged() as stage:
+        await stage.start(system)
+        await _store(stage, count, _DAY | {"aggregation-id": "all"})
+        started = time.time()
+        stage.ingress.offer([stage.message(b"", {"jorel-control": "cancel", "aggregation-id": "all"})])
+        await stage.until(lambda: not stage.ingress.unacked, 120, "ack of the cancel")
+        with stage.connect() as connection:
+            if connection.execute("SELECT FROM outbox LIMIT 1").fetchall():
+                raise Shortfall("some were not cancelled")
+        return {"cancelled/s": count / (stage.broker.last_ack - started), "peak MB": stage.peak_mb}
+
+
 async def soak(system, minutes=15):
     """5,000 a second, one in five with a key of its own. Prints each minute, and returns the fifth and the last."""
     async with staged() as stage:
