@@ -15,6 +15,7 @@ RACES = {
     "burst": races.burst,
     "debounce": races.debounce,
     "own-keys": partial(races.debounce, count=50_000, keys=50_000),
+    "cancellable": races.cancellable,
     "punctual": races.punctual,
     "20B": partial(races.burst, size=20),
     "6kB": partial(races.burst, count=20_000, size=6_000),

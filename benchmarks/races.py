@@ -62,6 +62,16 @@ async def debounce(system, count=100_000, keys=10_000, replicas=1):
         return figures
 
 
+async def cancellable(system, count=50_000):
+    """Each message has a key of its own, by which it could be cancelled, on a route with no window."""
+    async with staged() as stage:
+        await stage.start(system)
+        messages = [(body(number, 256), {"one": "two", "aggregation-id": f"order-{number}"}) for number in range(count)]
+        figures, sent = await backlog(stage, hold_for(system, count * 3 // 2), messages, count)
+        check_exactly([int(message.data[:9]) for _, message in sent], range(count))
+        return figures
+
+
 async def punctual(system, rate=1_000):
     async with staged() as stage:
         await stage.start(system, PEER_POLL_MS="10")
