@@ -2,6 +2,7 @@
 
 import os
 import sys
+from typing import Annotated
 
 import typer
 
@@ -23,9 +24,24 @@ app.add_typer(dev.commands)
 app.add_typer(traffic.commands)
 app.add_typer(transfer.commands)
 app.add_typer(operations.commands)
-app.callback()(dev.join_running_dev)
 app.add_typer(dead_letters.commands, name="dead-letters")
 app.add_typer(pipelines.commands, name="pipelines")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"jorel {version('jorel')}")
+        raise typer.Exit
+
+
+@app.callback()
+def before_any_command(
+    context: typer.Context,
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
+) -> None:
+    dev.join_running_dev(context)
 
 
 def main() -> None:

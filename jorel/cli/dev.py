@@ -29,7 +29,7 @@ _LINES_A_BATCH = 20
 
 
 def join_running_dev(context: typer.Context) -> None:
-    """Runs before every command, so that a second terminal needs no variables."""
+    """So that a second terminal needs no variables."""
     from jorel.dev import workspace
 
     if context.invoked_subcommand not in _INDEPENDENT_COMMANDS and workspace.join():
