@@ -45,15 +45,37 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture
-def database_url(request):
+def unpooled_url(request):
+    """The database of `database_url`, never through PgBouncer."""
+    with _empty_database(request) as url:
+        yield url
+
+
+@pytest.fixture
+def database_url(request, unpooled_url):
     """A fresh, empty database."""
+    with _as_asked(request, unpooled_url) as url:
+        yield url
+
+
+@pytest.fixture
+def other_url(request):
+    """A second one."""
+    with _empty_database(request) as unpooled, _as_asked(request, unpooled) as url:
+        yield url
+
+
+def _as_asked(request, url):
+    return pgbouncer(url) if request.config.getoption("pgbouncer") else contextlib.nullcontext(url)
+
+
+@contextlib.contextmanager
+def _empty_database(request):
     server = os.environ.get("JOR_EL_POSTGRES_TEST_URL") or request.getfixturevalue("cluster").url
     name = f"jorel_test_{secrets.token_hex(6)}"
     with psycopg.connect(server, autocommit=True) as connection:
         connection.execute(f"CREATE DATABASE {name}")
-    url = _with_database(server, name)
-    with pgbouncer(url) if request.config.getoption("pgbouncer") else contextlib.nullcontext(url) as given:
-        yield given
+    yield _with_database(server, name)
     with psycopg.connect(server, autocommit=True) as connection:
         connection.execute(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
 

@@ -69,9 +69,9 @@ async def test_a_postgres_crash_under_load_loses_nothing(world, tmp_path):
         assert [len(replica.logs("Postgres failed")) for replica in replicas] == [1, 1]
 
 
-async def test_a_database_that_turns_read_only_is_an_outage_and_makes_no_dead_letter(world):
+async def test_a_database_that_turns_read_only_is_an_outage_and_makes_no_dead_letter(world, unpooled_url):
     replica = await world.start(CONFIG)
-    with psycopg.connect(world.database_url, autocommit=True) as connection:
+    with psycopg.connect(unpooled_url, autocommit=True) as connection:
 
         def reconnect_all(read_only):
             connection.execute(

@@ -27,6 +27,7 @@ def pgbouncer(url):
             f"[databases]\n* = host={given['host']} port={given.get('port', 5432)}\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\npool_mode = transaction\n"
             f"auth_type = scram-sha-256\nauth_file = {folder}/users\nmax_client_conn = 300\n"
+            f"auth_user = {given['user']}\n"  # to look up the roles that tests create
         )
         user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
         if user:
