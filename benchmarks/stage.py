@@ -134,6 +134,10 @@ class Stage:
         postgres = psutil.Process(self.cluster.pid)
         return _cpu_seconds(self.replicas), _cpu_seconds([postgres, *postgres.children()])
 
+    def wal_bytes(self):
+        with self.connect() as connection:
+            return int(connection.execute("SELECT pg_current_wal_lsn() - '0/0'").fetchone()[0])
+
     def connect(self, **options):
         return psycopg.connect(self.cluster.url, options="-c search_path=jorel", **options)
 
