@@ -26,15 +26,13 @@ async def backlog(stage, hold, messages, outputs, first_due=None):
     await stage.until(lambda: not stage.ingress.unacked, published + hold - 0.3 - started, "end of storing")
     await stage.until(lambda: broker.published >= outputs, hold + 180, "end of releasing")
     await asyncio.sleep(0.5)
-    replica, postgres = (now - then for now, then in zip(stage.cpu_seconds(), cpu, strict=True))
-    sent = broker.take_outputs()
+    costs, sent = stage.cpu_a_message(cpu, count), broker.take_outputs()
     due = published - (outputs if first_due is None else count - first_due) * 1e-6 + hold
     if sent[0][0] < due - 0.002:
         raise Shortfall(f"published {due - sent[0][0]:.3f} s early")
     storing, releasing = broker.last_ack - started, sent[-1][0] - due
     figures = {"msg/s": count / (storing + releasing), "store/s": count / storing, "release/s": outputs / releasing}
-    costs = {"replica us": replica * 1e6, "Postgres us": postgres * 1e6, "WAL B": stage.wal_bytes() - wal}
-    return figures | {f"{name}/msg": cost / count for name, cost in costs.items()} | {"peak MB": stage.peak_mb}, sent
+    return figures | costs | {"WAL B/msg": (stage.wal_bytes() - wal) / count, "peak MB": stage.peak_mb}, sent
 
 
 def hold_for(system, count, size=256):

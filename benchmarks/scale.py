@@ -148,11 +148,12 @@ async def soak(system, minutes=15):
             def attributes(number, minute=minute):
                 return {} if number % 5 else {"message-type": "last", "aggregation-id": f"{minute}-{number}"}
 
-            stage.broker.published = 0
+            stage.broker.published, before = 0, stage.cpu_seconds()
             late = spread(await stage.steady_load(60, 5_000, (0.2, 0.5, 1), attributes))
+            costs = stage.cpu_a_message(before, 60 * 5_000)
             with stage.connect() as connection:
                 [size] = connection.execute("SELECT pg_database_size(current_database()) / 1e6").fetchone()
-            rows.append({"database MB": float(size), "MB": stage.memory_mb(), "p99 ms": late["p99 ms"]})
+            rows.append({"database MB": float(size), "MB": stage.memory_mb(), "p99 ms": late["p99 ms"], **costs})
             print(f"minute {minute}:", *(f"{value:,.0f} {name}" for name, value in rows[-1].items()), file=sys.stderr)
         shown = {"at 5": rows[min(4, minutes - 1)], "at the end": rows[-1]}
         return {f"{name} {when}": value for when, row in shown.items() for name, value in row.items()}

@@ -134,6 +134,11 @@ class Stage:
         postgres = psutil.Process(self.cluster.pid)
         return _cpu_seconds(self.replicas), _cpu_seconds([postgres, *postgres.children()])
 
+    def cpu_a_message(self, before, count):
+        """Since `cpu_seconds` returned `before`."""
+        spent = zip(("replica", "Postgres"), self.cpu_seconds(), before, strict=True)
+        return {f"{name} us/msg": (now - then) / count * 1e6 for name, now, then in spent}
+
     def wal_bytes(self):
         with self.connect() as connection:
             return int(connection.execute("SELECT pg_current_wal_lsn() - '0/0'").fetchone()[0])
