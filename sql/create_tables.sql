@@ -136,6 +136,7 @@ CREATE TABLE jorel.outbox (
     lane BIGINT NOT NULL,
     due BIGINT NOT NULL,
     sequence BIGINT,
+    series BIGINT,
     place BYTEA NOT NULL,
     position BYTEA NOT NULL,
     key BYTEA,
@@ -146,6 +147,8 @@ CREATE TABLE jorel.outbox (
 COMMENT ON TABLE jorel.outbox IS 'Outputs that wait to be published';
 
 COMMENT ON COLUMN jorel.outbox.sequence IS 'Rows that share one go out in order, one request at a time';
+
+COMMENT ON COLUMN jorel.outbox.series IS 'A newer row can supersede one that shares this';
 
 COMMENT ON COLUMN jorel.outbox.place IS 'The due time and then the jorel-id';
 

@@ -35,6 +35,7 @@ class Message(Struct, array_like=True, omit_defaults=True, gc=False):
     own_due: int | None = None  # its due time before any delay step
     fired: int = 0  # for a window's output, when the window fired
     due_after: int = 0  # while it waits for a remote step, which it is due for at once: its real due time
+    series: int | None = None  # shared by the outputs of one `last` window on one key, of which the newest counts
 
     @property
     def message_id(self) -> str:

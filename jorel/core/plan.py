@@ -49,7 +49,6 @@ class Stage(StrEnum):
 class Destination(Struct, frozen=True):
     route: str
     topic: str
-    latest_only: bool = False  # a key's newer output supersedes one that still waits for a retry
 
 
 class DeadLetter(Struct):

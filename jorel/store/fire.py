@@ -7,6 +7,7 @@ from functools import partial
 
 import psycopg
 
+from jorel.core.edges import REMOTE
 from jorel.core.message import Message
 from jorel.core.migrators import NeedsAttention
 from jorel.core.pipeline import Pipeline
@@ -14,7 +15,7 @@ from jorel.core.plan import Outcome, Plan
 from jorel.core.windows.fire import due_queues, fire
 from jorel.core.windows.model import PAGE_BYTES, PAGE_MEMBERS, KeyState
 from jorel.store import health, keys, members, versions
-from jorel.store.arrays import byteas
+from jorel.store.arrays import bigints, byteas
 from jorel.store.codec import decode_arrival, encode
 from jorel.store.database import Row, Transaction
 from jorel.store.effects import Applied, record
@@ -179,18 +180,21 @@ def _within_a_page(locked: keys.Locked, now: int) -> tuple[dict[bytes, KeyState]
 
 
 async def _supersede_retries(tx: Transaction, pipeline: str, plan: Plan) -> None:
-    """With `last`, a new output replaces one that is in flight or backing off, so that it is not tried again."""
-    for destination, outputs in plan.sends.items():
-        if destination.latest_only and outputs:
+    """A new output replaces one of its series that is in flight or backing off, so that it is not tried again."""
+    for destination, sent in plan.sends.items():
+        # A remote step's answer counts only if its input is still there, so a slow step might never get one through.
+        if not destination.topic.startswith(REMOTE) and (outputs := [output for output in sent if output.series]):
             rows = await tx.rows(
                 """
                 DELETE FROM outbox
                 WHERE key = ANY (%(keys)s) AND lane + 0 = %(lane)s AND due <= %(now)s  -- + 0: go by the key's index
+                    AND series IN (SELECT unnest(%(series)s))
                     AND ((SELECT failures > 0 FROM lanes WHERE id = %(lane)s)
                         OR sequence IN (SELECT unnest(sequences) FROM leases WHERE lane = %(lane)s))
                 RETURNING key, position, due
                 """,
                 keys=byteas([output.key for output in outputs]),
+                series=bigints([output.series for output in outputs]),
                 lane=Lane(pipeline, destination.route, destination.topic, LaneKind.ORDERED).id,
                 now=tx.now,
             )

@@ -29,7 +29,7 @@ async def add(tx: Transaction, pipeline: str, sends: Mapping[Destination, Sequen
     sequences: list[int | None] = []
     stored: list[Message] = []
     for destination, messages in sends.items():
-        for kind, run in _by_kind(destination, messages).items():
+        for kind, run in _by_kind(messages).items():
             stored += run
             lane = _lane(pipeline, destination.route, destination.topic, kind)
             dues = [message.due for message in run]
@@ -44,12 +44,13 @@ async def add(tx: Transaction, pipeline: str, sends: Mapping[Destination, Sequen
         await lanes.register(tx, lane)
     await tx.execute(
         """
-        INSERT INTO outbox (lane, due, sequence, place, position, key, message)
-        SELECT unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s)
+        INSERT INTO outbox (lane, due, sequence, series, place, position, key, message)
+        SELECT unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s)
         """,
         bigints(lane_ids),
         bigints([message.due for message in stored]),
         bigints(sequences),
+        bigints([message.series for message in stored]),
         byteas(_new_places(stored)),
         byteas([message.position for message in stored]),
         byteas([message.key for message in stored]),
@@ -58,20 +59,21 @@ async def add(tx: Transaction, pipeline: str, sends: Mapping[Destination, Sequen
     return work
 
 
-def _by_kind(destination: Destination, messages: Sequence[Message]) -> dict[LaneKind, Sequence[Message]]:
-    if not (special := [message for message in messages if message.key or message.ordering_key]):
-        return {LaneKind.PLAIN: messages} if messages else {}
-    groups = {
-        LaneKind.PLAIN: [message for message in messages if not message.key and not message.ordering_key],
-        LaneKind.KEYED: [] if destination.latest_only else [each for each in special if not each.ordering_key],
-        LaneKind.ORDERED: special if destination.latest_only else [each for each in special if each.ordering_key],
+def _by_kind(messages: Sequence[Message]) -> dict[LaneKind, Sequence[Message]]:
+    unordered = [message for message in messages if not message.ordering_key and not message.series]
+    groups: dict[LaneKind, Sequence[Message]] = {
+        LaneKind.PLAIN: [message for message in unordered if not message.key],
+        LaneKind.KEYED: [message for message in unordered if message.key],
+        LaneKind.ORDERED: [message for message in messages if message.ordering_key or message.series],
     }
     return {kind: group for kind, group in groups.items() if group}
 
 
-def _sequence(message: Message) -> int:
-    """An ordering key, or else a key whose stale output must not follow its fresh one."""
-    return number(blake2b(message.ordering_key.encode() or message.key or b"", digest_size=8).digest())
+def _sequence(message: Message) -> int | None:
+    """An ordering key, or else a series, whose stale output must not follow its fresh one."""
+    if message.ordering_key:
+        return number(blake2b(message.ordering_key.encode(), digest_size=8).digest())
+    return message.series
 
 
 def place_of(due: int, output_id: bytes = b"") -> bytes:

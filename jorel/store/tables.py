@@ -151,6 +151,7 @@ outbox = Table(
     _required("lane", BigInteger, primary_key=True),
     _required("due", BigInteger),
     Column("sequence", BigInteger, comment="Rows that share one go out in order, one request at a time"),
+    Column("series", BigInteger, comment="A newer row can supersede one that shares this"),
     _required("place", LargeBinary, primary_key=True, comment="The due time and then the jorel-id"),
     _required("position", LargeBinary),
     Column("key", LargeBinary),

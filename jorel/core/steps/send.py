@@ -1,7 +1,4 @@
-from copy import copy
 from dataclasses import dataclass
-
-from msgspec.structs import replace
 
 from jorel.core.limits import MAX_ATTRIBUTES, SAFE_BODY_BYTES, flaw
 from jorel.core.message import Message
@@ -14,12 +11,6 @@ class Send(Step):
     """Stores a copy of each message for each topic, and passes the message on."""
 
     destinations: list[Destination]
-
-    def latest_only(self) -> "Send":
-        """The same send, for the outputs of a `last` window."""
-        send = copy(self)
-        send.destinations = [replace(destination, latest_only=True) for destination in self.destinations]
-        return send
 
     def run(self, batch: list[Message], plan: Plan) -> list[Message]:
         # Each attribute was checked by Pub/Sub or by the step that made it, which leaves only the totals.

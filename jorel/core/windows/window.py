@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from hashlib import blake2b
 from typing import cast
 
 from jorel.core.draft import as_text
@@ -44,8 +45,6 @@ class Window(Step):
         simple = self.latest_only and not self.limited
         self.patience = (cast(Debounce, self.kind).max_wait or _FOR_EVER) if simple else None
         self.has_steps = not all(isinstance(step, Send) for step in self.then)  # other than sends
-        if self.latest_only and not self.key:
-            self.then = [step.latest_only() if isinstance(step, Send) else step for step in self.then]
 
     def run(self, batch: list[Message], plan: Plan) -> list[Message]:
         alone = []
@@ -125,9 +124,13 @@ class Window(Step):
         attributes = output.attributes | added
         while len(attributes) >= MAX_ATTRIBUTES and added:  # jorel-id comes first
             del attributes[added.popitem()[0]]
-        return Message(
+        stamped = Message(
             output.data, attributes, output.ordering_key, output.publish_time, output.position, due, key, None, due
         )
+        if self.latest_only:
+            named = self.shape + (pane.label.encode() or key or b"")
+            stamped.series = int.from_bytes(blake2b(named, digest_size=8).digest(), signed=True)
+        return stamped
 
     def _label(self, key: Expression, message: Message) -> str:
         value = key.of(message)

@@ -140,6 +140,7 @@ def upgrade() -> None:
             nullable=True,
             comment="Rows that share one go out in order, one request at a time",
         ),
+        sa.Column("series", sa.BigInteger(), nullable=True, comment="A newer row can supersede one that shares this"),
         sa.Column("place", sa.LargeBinary(), nullable=False, comment="The due time and then the jorel-id"),
         sa.Column("position", sa.LargeBinary(), nullable=False),
         sa.Column("key", sa.LargeBinary(), nullable=True),
