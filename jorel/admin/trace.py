@@ -15,7 +15,7 @@ from jorel.core.plan import Outcome
 from jorel.core.times import SECOND, to_datetime
 from jorel.store.arrays import tids
 from jorel.store.database import Database, Row, Transaction
-from jorel.store.ledger import decode_events, key_tag
+from jorel.store.ledger import bucket_of, decode_events, key_tag
 
 _ROWS_SORTED = 2_000  # a key in more transactions than this is hot, and is looked for among the latest instead
 _ROWS_SCANNED = 10_000
@@ -137,7 +137,14 @@ async def _rows_with_tag(tx: Transaction, pipeline: str, tag: int) -> list[Row]:
     columns = "at, id, tidsend(ctid), octet_length(entries)"
     await tx.execute("SET LOCAL enable_bitmapscan = on")
     # With no condition on the pipeline, which the key's hash covers, the planner has only the one index to choose.
-    rows = await tx.rows(f"SELECT {columns} FROM events WHERE key_tags @> ARRAY[%s::int4] LIMIT %s", tag, _ROWS_SORTED)
+    rows = await tx.rows(
+        f"""
+        SELECT {columns} FROM events
+        WHERE key_buckets @> ARRAY[{bucket_of("%(tag)s::int4")}] AND %(tag)s = ANY (key_tags) LIMIT %(limit)s
+        """,
+        tag=tag,
+        limit=_ROWS_SORTED,
+    )
     await tx.execute("SET LOCAL enable_bitmapscan = off")
     if len(rows) == _ROWS_SORTED:
         latest = await tx.rows(

@@ -23,6 +23,7 @@ from jorel.store.database import Transaction
 TOTAL = 0  # the minute under which gauges stand, and counts that are too old to keep by the minute
 LATENESS_BOUNDS_MS = (1, 2, 5, 10, 25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 15_000, 60_000, 300_000, 3_600_000)
 _KEY_TAG_BYTES = 4
+_BUCKETS = 1 << 20
 _FOLDED_AT_ONCE = 5_000
 
 
@@ -64,8 +65,13 @@ def lateness_name(bound_ms: int | None) -> str:
 
 
 def key_tag(key: bytes) -> bytes:
-    """What the events' index holds of a key. Keys with one aggregation-id share it, as may others by chance."""
+    """What a row of events is found by. Keys with one aggregation-id share it, as may others by chance."""
     return key[:_KEY_TAG_BYTES]
+
+
+def bucket_of(tag: str) -> str:
+    """SQL for what the index holds of a tag. A GIN index keeps every value that it ever held, so they must be few."""
+    return f"({tag} & {_BUCKETS - 1})"
 
 
 class Ledger:
@@ -110,11 +116,15 @@ class Ledger:
         if self._events:
             keys = set().union(*(event.keys for event in self._events))
             await tx.execute(
-                "INSERT INTO events (at, pipeline, key_tags, entries) VALUES (%s, %s, %s, %s)",
-                tx.now,
-                self._pipeline,
-                byteas([key[:_KEY_TAG_BYTES] for key in keys if key], "int4"),
-                encode(self._events),
+                f"""
+                INSERT INTO events (at, pipeline, key_tags, key_buckets, entries) VALUES (
+                    %(at)s, %(pipeline)s, %(tags)s, ARRAY(SELECT {bucket_of("unnest(%(tags)s)")}), %(entries)s
+                )
+                """,
+                at=tx.now,
+                pipeline=self._pipeline,
+                tags=byteas([key[:_KEY_TAG_BYTES] for key in keys if key], "int4"),
+                entries=encode(self._events),
             )
         if changes := [each for each in self._changes.items() if each[1]]:
             tx.with_commit(f"INSERT INTO tally_changes (changes) VALUES (decode('{encode(changes).hex()}', 'hex'))")

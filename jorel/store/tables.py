@@ -243,10 +243,11 @@ events = Table(
     _required("at", BigInteger),
     _required("pipeline", Name),
     _required("key_tags", ARRAY(Integer)),
+    _required("key_buckets", ARRAY(Integer)),
     _required("entries", LargeBinary),
     Index("events_by_age", "pipeline", "at"),
     # A short pending list, since whichever transaction fills it must also merge it.
-    Index("events_by_key", "key_tags", postgresql_using="gin", postgresql_with={"gin_pending_list_limit": 256}),
+    Index("events_by_key", "key_buckets", postgresql_using="gin", postgresql_with={"gin_pending_list_limit": 256}),
     comment="What each transaction did to keyed messages",
 )
 

@@ -64,6 +64,7 @@ async def fill(url, folder):
             *keyed("kept", 300),
             *keyed("chained", 20, 22),
             *keyed("paused", "resumed"),
+            *keyed("series", "debounced", delay="0"),
         ]
     )
     await store.receive(keyed("last", "fresh"))

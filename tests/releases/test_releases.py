@@ -42,6 +42,7 @@ async def test_what_a_release_stored_opens_whole_and_is_delivered(world, release
         "second in order",
         "leased",
         "fresh",
+        "debounced",
         "[0,1,2,3,4,5]",
         "[42]",
         "tick",

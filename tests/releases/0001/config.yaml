@@ -18,6 +18,7 @@ routing:
     steps:
       - window: {type: count, size: 2, reducer: {sum: data}}
       - window: {type: fixed, size: 1m, key: '"everyone"', format: json}
+  - {message-type: series, topic-name: out, steps: [{window: {type: debounce, reducer: last}}, {delay: 1m}]}
   - message-type: failing
     topic-name: out
     steps: [{window: {type: count, size: 1, reducer: last}}, {filter: 'attributes.mended == "yes"'}]

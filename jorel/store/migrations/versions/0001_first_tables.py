@@ -251,6 +251,7 @@ def upgrade() -> None:
         sa.Column("at", sa.BigInteger(), nullable=False),
         sa.Column("pipeline", sa.Text(collation="C"), nullable=False),
         sa.Column("key_tags", sa.ARRAY(sa.Integer()), nullable=False),
+        sa.Column("key_buckets", sa.ARRAY(sa.Integer()), nullable=False),
         sa.Column("entries", sa.LargeBinary(), nullable=False),
         schema="jorel",
         comment="What each transaction did to keyed messages",
@@ -259,7 +260,7 @@ def upgrade() -> None:
     op.create_index(
         "events_by_key",
         "events",
-        ["key_tags"],
+        ["key_buckets"],
         schema="jorel",
         postgresql_using="gin",
         postgresql_with={"gin_pending_list_limit": 256},
@@ -316,6 +317,7 @@ def upgrade() -> None:
         ("handovers", "arrival"),
         ("events", "entries"),
         ("events", "key_tags"),
+        ("events", "key_buckets"),
         ("tally_changes", "changes"),
     ):
         op.execute(f"ALTER TABLE jorel.{table} ALTER {column} SET STORAGE EXTERNAL")
