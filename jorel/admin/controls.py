@@ -5,9 +5,10 @@ from datetime import datetime
 
 from jorel.admin import trace
 from jorel.admin.inputs import Ambiguous, KeyName, NotFound
+from jorel.admin.key_ids import key_named
 from jorel.admin.names import pipelines_in
 from jorel.admin.views import View
-from jorel.core.message import CONTROL, KEY_PREFIX_BYTES, Message, key_of, position
+from jorel.core.message import CONTROL, KEY_PREFIX_BYTES, Message, position
 from jorel.core.plan import Control, Outcome, Plan
 from jorel.core.windows.model import KeyState
 from jorel.store import health, keys, steer
@@ -102,7 +103,7 @@ async def _apply(tx: Transaction, control: Control, reach: _Reach) -> None:
 async def _reach(tx: Transaction, name: KeyName) -> _Reach:
     """Locks the key and its outputs, so that what it counts is what the control then acts on."""
     pipeline, message_type, other_types = await _complete(tx, name)
-    key, mark = key_of(pipeline, message_type, name.id), position(tx.now, OPERATOR)
+    key, mark = key_named(pipeline, message_type, name.id), position(tx.now, OPERATOR)
     clock = (await health.read(tx, pipeline)).clock_at(tx.now)
     state = (await keys.lock(tx, [key], clock))[key]
     outputs = await tx.rows(

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from jorel.admin import tallies
 from jorel.admin.inputs import MAX_ID, Name, NotFound, RouteScope, Text
+from jorel.admin.key_ids import key_fields
 from jorel.admin.names import pipelines_of
 from jorel.admin.views import MessageView, View, view
 from jorel.core.limits import MAX_ATTRIBUTES, attribute_flaw
@@ -233,6 +234,7 @@ def _view(row: Row, *, with_body: bool) -> DeadLetterView:
             "stage": letter.stage,
             "topic": letter.place if letter.stage is Stage.OUTPUT else None,
             "cancelled": letter.cancelled,
+            **key_fields(row[2], letter.message.key, letter.message.attributes),
             **view(letter.message, with_body=with_body),
         }
     )

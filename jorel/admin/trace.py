@@ -7,10 +7,11 @@ from pydantic import Field
 
 from jorel.admin import waiting
 from jorel.admin.inputs import KeyName
+from jorel.admin.key_ids import key_named
 from jorel.admin.names import pipelines_in
 from jorel.admin.views import View
 from jorel.admin.waiting import Waiting
-from jorel.core.message import KEY_PREFIX_BYTES, Message, key_of, time_of
+from jorel.core.message import KEY_PREFIX_BYTES, Message, time_of
 from jorel.core.plan import Outcome
 from jorel.core.times import SECOND, to_datetime
 from jorel.store.arrays import tids
@@ -70,7 +71,7 @@ async def trace(database: Database, query: TraceQuery) -> Trace:
 
 def key_range(pipeline: str, name: KeyName) -> tuple[bytes, bytes]:
     """The first and last key that the name can mean. No type holds the byte ff, since types are UTF-8."""
-    key = key_of(pipeline, name.type or "", name.id)
+    key = key_named(pipeline, name.type or "", name.id)
     return key, key + b"\xff" * (name.type is None)
 
 
@@ -82,7 +83,7 @@ async def _trace(tx: Transaction, query: TraceQuery) -> Trace:
         waits, more_waits = await waiting.of_keys(tx, first, last, query.limit)
         letters = await _dead_letters(tx, first, last, query.limit + 1)
         story.events += events
-        story.waiting += waits
+        story.waiting += [each.model_copy(update={"key_id": query.id}) for each in waits]
         story.dead_letters += letters[: query.limit]
         story.truncated |= more_events or more_waits or len(letters) > query.limit
         kept = await tx.value("SELECT trace_window FROM pipelines WHERE name = %s", pipeline)

@@ -15,7 +15,14 @@ class View(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True, defer_build=True)
 
 
-class MessageView(View):
+class KeyedView(View):
+    key_id: str | None
+    """The `id` by which a trace, cancel or flush reaches it. None if it has no key."""
+    message_type: str | None
+    """The `type` that goes with that id. A step may have given the attribute another value."""
+
+
+class MessageView(KeyedView):
     message_id: str
     publish_time: datetime
     attributes: dict[str, str]

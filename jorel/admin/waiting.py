@@ -7,9 +7,10 @@ from pydantic import Field
 
 from jorel.admin import tallies
 from jorel.admin.inputs import RouteScope
+from jorel.admin.key_ids import key_fields
 from jorel.admin.names import pipelines_of
-from jorel.admin.views import View
-from jorel.core.message import AGGREGATION_ID, KEY_PREFIX_BYTES, MESSAGE_TYPE, Message
+from jorel.admin.views import KeyedView, View
+from jorel.core.message import AGGREGATION_ID, Message
 from jorel.core.times import to_datetime
 from jorel.core.windows.model import Member, Queue
 from jorel.store import steer
@@ -31,7 +32,7 @@ class WaitingQuery(RouteScope):
     """The `next` of the page before."""
 
 
-class Waiting(View):
+class Waiting(KeyedView):
     """An output, or an open window, which is described by its first message."""
 
     state: Literal["waiting", "in-flight", "in-window"]
@@ -42,7 +43,7 @@ class Waiting(View):
     due: datetime | None
     """None for a window that only a count or a flush fires."""
     aggregation_id: str | None
-    message_type: str | None
+    """The attribute, or the value of a window's own key."""
     messages: int
     """How many a window holds. One for an output."""
     message_id: str | None
@@ -132,7 +133,7 @@ async def _outputs(tx: Transaction, candidates: str, parameters: dict[str, Any])
             due=to_datetime(due),
             messages=1,
             size=len((message := decode_message(stored)).data),
-            **_described(message),
+            **_described(pipeline, message.key, message),
         )
         for _, _, pipeline, route, topic, due, stored, leased in rows
     ]
@@ -159,8 +160,7 @@ async def _windows(tx: Transaction, keys: list[bytes]) -> list[Waiting]:
 
 
 def _window(key: bytes, pipeline: str, queue: Queue, first: Member | None) -> Waiting:
-    described = _described(first.message if first else Message(b""))
-    described["message_type"] = key[KEY_PREFIX_BYTES:].decode() or described["message_type"]
+    described = _described(pipeline, key, first.message if first else Message(b""))
     if label := (queue.head and queue.head.label) or (first and (first.pane or first).label):
         described["aggregation_id"] = label
     return Waiting(
@@ -175,10 +175,10 @@ def _window(key: bytes, pipeline: str, queue: Queue, first: Member | None) -> Wa
     )
 
 
-def _described(message: Message) -> dict[str, Any]:
+def _described(pipeline: str, key: bytes | None, message: Message) -> dict[str, Any]:
     return {
         "aggregation_id": message.attributes.get(AGGREGATION_ID),
-        "message_type": message.attributes.get(MESSAGE_TYPE),
+        **key_fields(pipeline, key, message.attributes),
         "message_id": message.message_id or None,
         "publish_time": to_datetime(message.publish_time) if message.publish_time else None,
         "attributes": message.attributes,

@@ -66,13 +66,20 @@ def waiting(items: Sequence[Waiting]) -> None:
             each.route,
             each.topic and each.topic.rpartition("/")[2],
             each.message_type,
-            each.aggregation_id,
+            _key_id(each),
             each.message_id,
             f"{each.size:,}",
         )
         for each in items
     ]
     _table(["due", "state", "route", "topic", "type", "id", "message", "bytes"], rows, "Nothing is waiting.")
+
+
+def _key_id(item: Waiting) -> str | None:
+    """The id that `cancel` takes, and then the attribute if that differs."""
+    if item.aggregation_id in (None, item.key_id):
+        return item.key_id
+    return f"{item.key_id or '-'} ({item.aggregation_id})"
 
 
 def trace(story: Trace) -> None:

@@ -19,8 +19,8 @@ pipelines:
 MARKUP = "<img src=x onerror=alert(1)><b>&amp;#?\"'"
 
 
-async def signed_in(world, page):
-    replica = await world.start(CONFIG, JOR_EL_HTTP_PORT="0", JOR_EL_ADMIN_TOKEN=TOKEN)
+async def signed_in(world, page, config=CONFIG):
+    replica = await world.start(config, JOR_EL_HTTP_PORT="0", JOR_EL_ADMIN_TOKEN=TOKEN)
     await page.goto(f"{await address_of(replica)}/#token={TOKEN}")
     return replica
 

@@ -20,7 +20,7 @@ export async function deadLetters(context) {
   const columns = [
     ["When", (each) => when(each.created, now), "wide"],
     ["Route", (each) => routeName(each.route), "text wide"],
-    ["Key", (each) => keyLink(context, each.attributes["aggregation-id"]), "text"],
+    ["Key", (each) => keyLink(context, each, each.attributes["aggregation-id"]), "text"],
     ["Reason", reasonOf, "text"],
     ["", (each) => viewButton(context, each.id), "number"],
   ];

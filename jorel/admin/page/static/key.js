@@ -47,8 +47,8 @@ function entry({ at, outcome, route, detail, due, message_type: type, message_id
   );
 }
 
-function controls({ action, query }, { pipeline, message_type }) {
-  const name = { pipeline, id: query.id, type: message_type ?? "" };
+function controls({ action }, { pipeline, key_id, message_type }) {
+  const name = { pipeline, id: key_id, type: message_type ?? "" };
   const scope = html("p", {}, "This reaches all that waits for ", text(name.id), name.type && [" with type ", text(name.type)], ".");
   const flush = async () => {
     if (!(await ask("Send now, ahead of time?", scope, ["Send now", "primary"]))) return null;

@@ -55,7 +55,9 @@ export function ask(title, content, ...choices) {
 
 export const routeName = (route) => (route ? text(route) : muted("no route"));
 
-export const keyLink = ({ link }, id) => (id ? html("a", { href: link("key", { id }) }, text(id)) : muted("none"));
+/** Shows a row's aggregation-id, which a step may have changed or deleted, and leads to the row's real key. */
+export const keyLink = ({ link }, { key_id: id }, shown) =>
+  id ? html("a", { href: link("key", { id }) }, shown ? text(shown) : "unnamed") : muted("none");
 
 /** Narrows a view to one route. */
 export function routeChooser({ routes, query, link }, view) {

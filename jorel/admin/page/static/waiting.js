@@ -25,11 +25,11 @@ export function waitingTable(context, items, lastColumn) {
   };
   const columns = [
     ["Due", (each) => (each.due ? when(each.due, context.now) : muted("on a count or flush"))],
-    ["Key", (each) => [keyLink(context, each.aggregation_id), html("small", {}, text(each.message_type ?? ""))], "text"],
+    ["Key", (each) => [keyLink(context, each, each.aggregation_id), html("small", {}, text(each.message_type ?? ""))], "text"],
     ["Route", (each) => text(each.route), "text wide"],
     ["Bound for", destination, "wide"],
     ["Published", (each) => each.publish_time && when(each.publish_time, context.now), "wide"],
     lastColumn ?? ["Bytes", (each) => whole(each.size), "number wide"],
   ];
-  return table(columns, items, (each) => `${each.message_id} ${each.route} ${each.topic}`);
+  return table(columns, items, (each) => JSON.stringify([each.key_id, each.message_type, each.message_id, each.route, each.topic]));
 }
