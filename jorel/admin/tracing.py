@@ -13,6 +13,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, Spa
 from opentelemetry.trace import Link, SpanKind, StatusCode, Tracer, get_current_span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from jorel.core.limits import TRACE_PARENT, TRACE_STATE
 from jorel.core.message import OUTPUT_ID, Message
 from jorel.core.plan import Outcome
 from jorel.errors import JorelError
@@ -21,7 +22,6 @@ from jorel.service.replica import Replica
 from jorel.store.effects import Applied
 from jorel.threads import in_thread
 
-_TRACEPARENT = "googclient_traceparent"
 _PROPAGATOR = TraceContextTextMapPropagator()
 _KINDS = {Outcome.RECEIVED: SpanKind.CONSUMER, Outcome.CONTROL: SpanKind.CONSUMER, Outcome.SENT: SpanKind.PRODUCER}
 _FLUSH_SECONDS = 1.0
@@ -74,7 +74,7 @@ class _Logged(SpanExporter):
 
 def _record(tracer: Tracer, applied: Applied) -> None:
     for (outcome, route), messages in applied.plan.outcomes.items():
-        traced = [message for message in messages if _TRACEPARENT in message.attributes]
+        traced = [message for message in messages if TRACE_PARENT in message.attributes]
         for message in traced:
             _span(tracer, applied, outcome, route, message)
         if untraced := len(messages) - len(traced):
@@ -85,7 +85,8 @@ def _record(tracer: Tracer, applied: Applied) -> None:
 
 def _span(tracer: Tracer, applied: Applied, outcome: Outcome, route: str, message: Message) -> None:
     """An input's span shows its time in the subscription, and an output's how late it was."""
-    context = _PROPAGATOR.extract({"traceparent": message.attributes[_TRACEPARENT]})
+    parent, state = message.attributes[TRACE_PARENT], message.attributes.get(TRACE_STATE, "")
+    context = _PROPAGATOR.extract({"traceparent": parent, "tracestate": state})
     attributes = {**_attributes(applied, outcome, route), "messaging.message.id": message.message_id}
     kind, now = _KINDS.get(outcome, SpanKind.INTERNAL), applied.plan.now
     start = message.publish_time if kind is SpanKind.CONSUMER else now

@@ -9,7 +9,8 @@ MAX_REQUEST_MESSAGES = 1_000
 MAX_ATTRIBUTES = 100
 MAX_NAME_BYTES = 256
 MAX_VALUE_BYTES = 1_024
-TRACE_CONTEXT = "googclient_traceparent"
+TRACE_PARENT = "googclient_traceparent"
+TRACE_STATE = "googclient_tracestate"
 
 # A request also holds the topic's path, and each output gains a jorel-id.
 MAX_MESSAGE_BYTES = MAX_REQUEST_BYTES - 400
@@ -18,7 +19,7 @@ SAFE_BODY_BYTES = MAX_MESSAGE_BYTES - (MAX_ATTRIBUTES + 1) * (MAX_NAME_BYTES + M
 
 
 def is_googles(name: str) -> bool:
-    return name[:4].lower() == "goog" and name != TRACE_CONTEXT
+    return name[:4].lower() == "goog" and name not in (TRACE_PARENT, TRACE_STATE)
 
 
 def shortened(text: str) -> str:

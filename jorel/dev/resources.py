@@ -52,6 +52,8 @@ async def create_resources(channel: Channel, configs: Collection[Config]) -> dic
     for name, topic in subscriptions.items():
         settings = types.Subscription.pb()(name=name, topic=topic, ack_deadline_seconds=20)
         settings.enable_message_ordering = True  # or ordering keys would have no effect
+        if name in inputs:
+            settings.expiration_policy.SetInParent()  # an empty policy means never, and none means 31 idle days
         created[name] = await _create(channel, "Subscriber/CreateSubscription", settings)
     return created
 

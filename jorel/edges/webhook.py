@@ -16,7 +16,8 @@ from jorel.core.times import SECOND, format_instant
 from jorel.edges.secrets import secret
 from jorel.errors import JorelError
 
-_NOT_THE_MESSAGES_FAULT = {401, 403, 404, 408, 429}
+# These are about the URL, the credentials or the moment. 409 is the answer while an earlier try is still running.
+_NOT_THE_MESSAGES_FAULT = {401, 403, 404, 405, 407, 408, 409, 410, 421, 423, 425, 429}
 
 
 class Webhook:
@@ -33,6 +34,8 @@ class Webhook:
             self._headers[header.lower()] = secret(variable, f"sink {name!r}")
         if spec.token_env:
             self._headers["authorization"] = f"Bearer {secret(spec.token_env, f'sink {name!r}')}"
+        # Receivers know a push by its `subscription`. There is no real one, so this names the sink.
+        self._subscription = f"projects/jorel/subscriptions/{name}"
         self._slots = asyncio.Semaphore(spec.concurrency)  # so that waiting for a turn does not use up the timeout
         self._session: aiohttp.ClientSession | None = None
 
@@ -57,7 +60,7 @@ class Webhook:
         output_id = quote(message.attributes[OUTPUT_ID], safe="")
         headers = {**self._headers, "jorel-id": output_id, "idempotency-key": output_id}
         if self._spec.format == "pubsub":
-            body = _as_push(message)
+            body = _as_push(message, self._subscription)
         else:
             body = message.data
             headers["jorel-attributes"] = json.dumps(message.attributes)  # which escapes all but printable ASCII
@@ -81,7 +84,7 @@ class Webhook:
             raise PublishFailed(os.strerror(number) if number else type(error).__name__) from None
 
 
-def _as_push(message: Message) -> bytes:
+def _as_push(message: Message, subscription: str) -> bytes:
     fields = {
         "data": b64encode(message.data).decode(),
         "attributes": message.attributes,
@@ -89,4 +92,4 @@ def _as_push(message: Message) -> bytes:
         "publishTime": format_instant(message.due),
         "orderingKey": message.ordering_key,
     }
-    return json.dumps({"message": fields}).encode()
+    return json.dumps({"message": fields, "subscription": subscription}).encode()

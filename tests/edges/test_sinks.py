@@ -66,7 +66,9 @@ async def test_sinks_keep_order_text_and_secrets_through_failures(world):
     assert "hush" not in replica.output
 
 
-@pytest.mark.parametrize("status", [301, 307, 400, 401, 403, 404, 408, 410, 413, 429, 500, 503])
+@pytest.mark.parametrize(
+    "status", [301, 307, 400, 401, 403, 404, 405, 407, 408, 409, 410, 413, 421, 422, 423, 425, 429, 500, 503]
+)
 async def test_only_a_permanent_4xx_blames_the_message_and_no_redirect_is_followed(status):
     async def answer(*_):
         return web.Response(status=status, headers={"Location": "/elsewhere"})
@@ -74,7 +76,7 @@ async def test_only_a_permanent_4xx_blames_the_message_and_no_redirect_is_follow
     async with Receiver(answer) as receiver:
         with pytest.raises(PublishFailed, match=f"HTTP {status}") as raised:
             await post({"url": f"{receiver.url}/hook"})
-    assert isinstance(raised.value, Refused) == (status in (400, 410, 413))
+    assert isinstance(raised.value, Refused) == (status in (400, 413, 422))
     assert [each.path for each in receiver.posts] == ["/hook"]
 
 

@@ -32,7 +32,7 @@ async def test_an_outputs_span_is_linked_to_its_input_and_a_lost_collector_holds
     replica = await world.start("default: {topic-name: out}", **variables)
     traceparent, unsampled = f"00-{TRACE}-{PUBLISHER_SPAN}-01", "ef" * 16
     await world.send(
-        message("private-body", {"googclient_traceparent": traceparent}, delay=0.2),
+        message("private-body", {"googclient_traceparent": traceparent, "googclient_tracestate": "a=1"}, delay=0.2),
         message("unsampled", {"googclient_traceparent": f"00-{unsampled}-{PUBLISHER_SPAN}-00"}, delay=0),
         message("garbled", {"googclient_traceparent": "nonsense"}, delay=0),
     )
@@ -46,6 +46,7 @@ async def test_an_outputs_span_is_linked_to_its_input_and_a_lost_collector_holds
     assert outputs["jorel.id"] == output.id
     assert outputs["messaging.message.id"] == inputs["messaging.message.id"] != ""
     assert output.attributes["googclient_traceparent"] == traceparent
+    assert output.attributes["googclient_tracestate"] == received.trace_state == sent.trace_state == "a=1"
     assert not collector.in_trace(unsampled)
     assert "private-body" not in str(collector.spans)
 

@@ -21,6 +21,7 @@ from jorel.pubsub.wire import Code
 T = TypeVar("T")
 
 _PULL_WAIT_SECONDS = 2
+_DEFAULT_EXPIRY_SECONDS = 31 * 24 * 3600
 _UNSUPPORTED_SETTINGS = ("filter", "push_config", "bigquery_config", "cloud_storage_config", "dead_letter_policy")
 
 
@@ -126,6 +127,8 @@ class Broker:
             60 if settings.enable_exactly_once_delivery else 10
         )
         rules.check_deadline(settings.ack_deadline_seconds)
+        if not settings.HasField("expiration_policy"):  # reported as Google does, though nothing expires here
+            settings.expiration_policy.ttl.seconds = _DEFAULT_EXPIRY_SECONDS
         self.subscriptions[settings.name] = self.subscription_class(settings)
         return settings
 

@@ -64,7 +64,7 @@ def _flaw(message: Any) -> str | None:
     if len(attributes) > 100:
         return "A message has more than 100 attributes."
     for name in attributes:
-        if not name or (name[:4].lower() == "goog" and name != "googclient_traceparent"):
+        if not name or (name[:4].lower() == "goog" and name not in ("googclient_traceparent", "googclient_tracestate")):
             return f"The attribute key {name[:40]!r} is not valid: it is empty or begins with 'goog'."
         if len(name.encode()) > 256 or len(attributes[name].encode()) > 1024:
             return f"The attribute {name[:40]!r} has a key over 256 bytes or a value over 1024."
