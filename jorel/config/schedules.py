@@ -1,5 +1,6 @@
 """The `schedules` section."""
 
+import re
 from collections.abc import Iterator
 from datetime import UTC, tzinfo
 from difflib import get_close_matches
@@ -26,9 +27,19 @@ def _zone(value: Any) -> tzinfo:
             return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
         pass
-    near = get_close_matches(name, sorted(available_timezones() - {"localtime"}), 1)
-    hint = f"did you mean {near[0]!r}?" if near else "write one such as Europe/Berlin"
-    raise ValueError(f"{name!r} is not a time zone: {hint}")
+    raise ValueError(f"{name!r} is not a time zone: {_zone_hint(name)}")
+
+
+def _zone_hint(name: str) -> str:
+    """A name that is only somewhat alike, as EST is to PST, has another offset. So a hint must be very near."""
+    zones = sorted(available_timezones() - {"localtime"})
+    advice = "write one such as Europe/Berlin"
+    if offset := re.fullmatch(r"(?:GMT|UTC)? ?([+-]\d\d?)(?::?00)?", name, re.IGNORECASE):
+        fixed = f"Etc/GMT{-int(offset[1]):+}"
+        return f"{advice}, or {fixed!r} for that offset all year (its sign is reversed)" if fixed in zones else advice
+    by_spelling = {spelling.lower(): zone for zone in zones for spelling in (zone, zone.rpartition("/")[2])}
+    near = get_close_matches(name.lower().replace(" ", "_"), by_spelling, 1, 0.9)
+    return f"did you mean {by_spelling[near[0]]!r}?" if near and not re.search(r"\d", name) else advice
 
 
 class ScheduleSpec(Section):

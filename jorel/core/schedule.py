@@ -1,10 +1,11 @@
 """When a schedule ticks, by crontab's rules, and the message that it then feeds to the routes."""
 
-import re
+from calendar import monthrange
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 
+from jorel.core.cron_fields import HOUR, MINUTE, MONTH, Days
 from jorel.core.message import DELAY, Message, digest, position
 from jorel.core.times import DAY, from_datetime, to_datetime
 
@@ -17,78 +18,34 @@ _NICKNAMES = {
     "@midnight": "0 0 * * *",
     "@hourly": "0 * * * *",
 }
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
-_TERM = re.compile(r"(?:\*|(\w{1,9})(?:-(\w{1,9}))?)(?:/(\d{1,9}))?", re.ASCII)
 _HORIZON = datetime(2200, 1, 1, tzinfo=UTC)  # where the search for a day such as 30 February ends
 
 
-@dataclass(frozen=True)
-class _Field:
-    name: str
-    least: int
-    most: int
-    words: tuple[str, ...] = ()
-
-    def values(self, text: str) -> list[int]:
-        return sorted({value for term in text.split(",") for value in self._term(term)})
-
-    def _term(self, term: str) -> range:
-        if not (match := _TERM.fullmatch(term)):
-            raise ValueError(f"the {self.name} {term!r} is not *, a number, a range (1-5) or a step (*/15)")
-        start, end, step = match.groups()
-        first = self._number(start) if start else self.least
-        last = self._number(end) if end else first if start and not step else self.most
-        if self.words is _WEEKDAYS and last == 0 < first:
-            last = 7  # as in sat-sun
-        if last < first:
-            raise ValueError(f"the {self.name} range {term!r} runs backwards: write it as two, with a comma")
-        if not 0 < int(step or 1) <= self.most - self.least + 1:
-            raise ValueError(f"the {self.name} step in {term!r} must be 1 to {self.most - self.least + 1}")
-        return range(first, last + 1, int(step or 1))
-
-    def _number(self, word: str) -> int:
-        if word in self.words:
-            return self.least + self.words.index(word)
-        if word.isdigit() and self.least <= int(word) <= self.most:
-            return int(word)
-        named = f", or {self.words[0]} to {self.words[-1]}" if self.words else ""
-        raise ValueError(f"the {self.name} {word!r} must be {self.least} to {self.most}{named}")
-
-
-_FIELDS = (
-    _Field("minute", 0, 59),
-    _Field("hour", 0, 23),
-    _Field("day of the month", 1, 31),
-    _Field("month", 1, 12, _MONTHS),
-    _Field("weekday", 0, 7, _WEEKDAYS),
-)
-
-
 class Cron:
-    """APScheduler's own reading of a crontab line starts the week on Monday and never takes either day field."""
+    """APScheduler finds the month and the time. `Days` picks the day, since APScheduler's rules are not crontab's."""
 
     def __init__(self, source: str) -> None:
         """Raises ValueError."""
-        from apscheduler.triggers.combining import OrTrigger  # a config with no schedule should not pay for these
-        from apscheduler.triggers.cron import CronTrigger
+        from apscheduler.triggers.cron import CronTrigger  # a config with no schedule should not pay for it
 
         fields = _NICKNAMES.get(line := source.strip().lower(), line).split()
-        if len(fields) != len(_FIELDS):
+        if len(fields) != 5:
             raise ValueError(
                 f"{source!r} must be five fields (minute, hour, day of the month, month, weekday), "
                 f"or one of {', '.join(_NICKNAMES)}"
             )
         self.line = " ".join(fields)
-        *numbers, weekdays = (field.values(text) for field, text in zip(_FIELDS, fields, strict=True))
-        minute, hour, day, month = (",".join(map(str, values)) for values in numbers)
-        weekday = ",".join(_WEEKDAYS[number % 7] for number in weekdays)
-        both = fields[2].startswith("*") or fields[4].startswith("*")
-        days = [(day, weekday)] if both else [(day, "*"), ("*", weekday)]
-        self._at_fixed_time = not (fields[0].startswith("*") or fields[1].startswith("*"))
-        # The triggers see only the wall clock's face, as if it were UTC. `_instants` applies the zone.
-        shared = {"month": month, "hour": hour, "minute": minute, "timezone": UTC, "end_date": _HORIZON}
-        self._trigger = OrTrigger([CronTrigger(day=day, day_of_week=weekday, **shared) for day, weekday in days])
+        minute, hour, day, month, weekday = fields
+        self._at_fixed_time = not (minute.startswith("*") or hour.startswith("*"))
+        # The trigger sees only the wall clock's face, as if it were UTC. `_instants` applies the zone.
+        self._trigger = CronTrigger(
+            minute=",".join(map(str, MINUTE.values(minute))),
+            hour=",".join(map(str, HOUR.values(hour))),
+            month=",".join(map(str, MONTH.values(month))),
+            timezone=UTC,
+            end_date=_HORIZON,
+        )
+        self._days = Days(day, weekday)
         if self.after(0, UTC) is None:
             raise ValueError(f"{source!r} never ticks: no such month has such a day")
 
@@ -105,7 +62,12 @@ class Cron:
 
     def _faces_after(self, face: datetime) -> Iterator[datetime]:
         while face := self._trigger.get_next_fire_time(None, face + timedelta.resolution):
-            yield face
+            days = self._days.of(face.year, face.month)
+            if face.day in days:
+                yield face
+            else:
+                eves = [day - 1 for day in days if day > face.day]
+                face = face.replace(day=min(eves, default=monthrange(face.year, face.month)[1]), hour=23, minute=59)
 
     def _instants(self, face: datetime, zone: tzinfo) -> list[int]:
         """As in cron: a fixed time ticks once on any day, and any other line whenever the clock shows a match."""

@@ -38,6 +38,21 @@ def ticks(line, after, count, zone="UTC", form="%d %H:%M"):
         ("0 0 31 * *", "01-31 03-31 05-31"),
         ("0 0 29 feb *", "02-29 02-29"),
         ("0 0 1 jan-dec/5 *", "06-01 11-01 01-01"),
+        ("0 0 L * *", "01-31 02-28 03-31 04-30"),
+        ("0 0 15,L * ?", "01-15 01-31 02-15"),
+        ("0 0 L-2 * *", "01-29 02-26"),
+        ("0 0 L-30 * *", "03-01 05-01"),
+        ("0 0 LW * *", "01-31 02-28 03-29"),
+        ("0 0 1W 6,9 *", "06-03 09-02"),
+        ("0 0 16W * *", "01-16 02-15 03-15"),
+        *((f"0 0 ? * {last_friday}", "01-25 02-22 03-29") for last_friday in ("5L", "FRIL", "L5")),
+        ("0 0 * * tue#2,7#1", "01-06 01-08 02-03 02-12"),
+        ("0 0 * * 5#5", "03-29 05-31"),
+        ("0 0 L * mon#1", "01-07 01-31 02-04"),
+        ("0 0 ? * fri-mon", "01-04 01-05 01-06 01-07 01-11"),
+        ("0 0 * * fri-tue/2", "01-04 01-06 01-08 01-11"),
+        ("0 0 30-2 * *", "01-02 01-30 01-31 02-01 02-02 03-01"),
+        ("0 0 1 nov-feb *", "02-01 11-01 12-01 01-01"),
     ],
 )
 def test_days_mean_what_they_do_in_crontab(line, days):
@@ -46,6 +61,27 @@ def test_days_mean_what_they_do_in_crontab(line, days):
 
 def test_steps_and_lists_pick_the_times():
     assert ticks("5/20,7 9-17/8 * * *", "2030-01-01T09:05", 4) == ["01 09:07", "01 09:25", "01 09:45", "01 17:05"]
+
+
+def test_a_range_of_hours_wraps_past_midnight():
+    assert ticks("0 22-2/2 * * *", "2030-01-01T12:00", 4) == ["01 22:00", "02 00:00", "02 02:00", "02 22:00"]
+
+
+@pytest.mark.parametrize(
+    ("zone", "hint"),
+    [
+        ("GMT+2", "'Etc/GMT-2'"),
+        ("UTC-05:00", "'Etc/GMT+5'"),
+        ("+05:30", "such as Europe/Berlin"),
+        ("PST", "such as Europe/Berlin"),
+        ("America/Boston", "such as Europe/Berlin"),
+        ("new york", "did you mean 'America/New_York'"),
+    ],
+)
+def test_the_hint_for_a_zone_never_has_another_offset(zone, hint):
+    with pytest.raises(JorelError) as error:
+        parse_config(f"{HEAD}schedules: [{{name: a, cron: '@daily', timezone: '{zone}'}}]")
+    assert hint in str(error.value)
 
 
 def test_a_fixed_time_that_the_clocks_skip_ticks_once_as_they_change():
@@ -70,9 +106,9 @@ def test_every_mistake_is_reported_at_its_line():
         "name: a, cron: '* * * * * *'": "five fields",
         "name: b, cron: '60 * * * *'": "the minute '60' must be 0 to 59",
         "name: c, cron: '0 0 30 2 *'": "never ticks",
-        "name: d, cron: '0 22-2 * * *'": "runs backwards",
+        "name: d, cron: '0 0 * * fri#6'": "must be 1 to 5",
         "name: e, cron: '*/90 * * * *'": "must be 1 to 60",
-        "name: f, cron: '0 0 ? * *'": "is not *",
+        "name: f, cron: '? 0 * * *'": "is not *",
         "name: g, cron: '@daily', timezone: Europe/Berln": "did you mean 'Europe/Berlin'",
         "name: h, cron: '@daily', timezone: ../zone": "not a time zone",
         "name: i, cron: '@daily', attributes: {delay: soon}": "not a duration",
