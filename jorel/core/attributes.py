@@ -7,9 +7,10 @@ from difflib import get_close_matches
 from jorel.core.limits import is_googles
 from jorel.core.message import AGGREGATION_ID, CONTROL, DELAY, DELIVER_AT, Message
 from jorel.core.plan import Control
-from jorel.core.times import TEN_YEARS, parse_duration, parse_instant
+from jorel.core.times import SECOND, TEN_YEARS, is_in_1970, is_number, parse_duration, parse_instant, to_datetime
 
 UNREADABLE = "jorel-unreadable"  # a source's reason for not making a proper message of what it read
+_LEAST_UNIX_TIME = 10**9 * SECOND  # in 2001; a smaller number is a duration, or a date such as 20300131
 
 
 class BadInput(Exception):
@@ -37,15 +38,30 @@ def _read(name: str, text: str, parse: Callable[[str], int], origin: int, publis
         value = parse(text)
     except ValueError as error:
         raise BadInput(f"{name} {text[:60]!r} {error}") from None
-    if origin + value <= published + TEN_YEARS:
-        return origin + value
+    if origin + value > published + TEN_YEARS:
+        slip = _unit_slip(name, value, published) if is_number(text) else ""
+        raise BadInput(f"{name} {text[:60]!r} is over 10 years ahead{slip}")
+    # Zero stays a way to say "now".
+    if name == DELIVER_AT and 0 < value < _LEAST_UNIX_TIME:
+        if is_number(text):
+            raise BadInput(
+                f"{name} {text[:60]!r} is a Unix time in {to_datetime(value).year}: "
+                f"a date is written as 2030-01-31T09:00:00Z, and seconds from now belong in {DELAY}"
+            )
+        if is_in_1970(value):
+            raise BadInput(f"{name} {text[:60]!r} is in 1970: was it made from seconds that were read as milliseconds?")
+    return origin + value
+
+
+def _unit_slip(name: str, value: int, published: int) -> str:
+    """What a number that is too large was probably meant as."""
     if name == DELAY and abs(value - published) < TEN_YEARS:
-        slip = ": it looks like a Unix time, which belongs in deliver-at"
-    elif origin + value // 1000 <= published + TEN_YEARS:
-        slip = ": it looks like milliseconds, and the unit is seconds"
-    else:
-        slip = ": the unit is seconds"
-    raise BadInput(f"{name} {text[:60]!r} is over 10 years ahead{slip}")
+        return ": it looks like a Unix time, which belongs in deliver-at"
+    now = 0 if name == DELAY else published
+    for unit, per_second in (("milliseconds", 10**3), ("microseconds", 10**6), ("nanoseconds", 10**9)):
+        if abs(value // per_second - now) <= TEN_YEARS:
+            return f": it looks like {unit}, and the unit is seconds"
+    return ": the unit is seconds"
 
 
 def check_readable(message: Message) -> None:

@@ -12,7 +12,7 @@ from jorel.core.body import as_value, checked_json
 from jorel.core.draft import Draft, Path, as_json, parsed
 from jorel.core.message import Message
 from jorel.core.steps.base import StepFailed
-from jorel.core.times import from_datetime, parse_duration, parse_instant, to_datetime
+from jorel.core.times import from_datetime, parse_due, parse_instant, to_datetime
 
 _VARIABLE = re.compile(r"(?<![\w])(attributes|data|is_json|text|publish_time|ordering_key)\b")
 _FIELD = re.compile(r"\bdata\b(?:\.([A-Za-z_]\w*+)(?!\s*\())?")
@@ -60,19 +60,19 @@ class Expression:
         return value
 
     def instant(self, message: Message, since: int | None = None) -> int:
-        """A time. With `since` it may be a duration after that, and a bare number is one."""
+        """An event's time, or with `since` a due time. That may be a duration after it, and a bare number is one."""
         value = self.of(message)
         if isinstance(value, datetime):
             return from_datetime(value)
         if isinstance(value, timedelta) and since is not None:
             return since + value // timedelta.resolution
-        if since is not None:
-            with suppress(ValueError):
-                return since + parse_duration(str(value))
+        text = str(value)
         try:
-            return parse_instant(str(value))
+            if since is None:
+                return parse_instant(text, round_down=True)
+            return parse_due(text, since)
         except ValueError as error:
-            raise StepFailed(f"{self.source!r} gives {str(value)[:60]!r}, which {error}") from None
+            raise StepFailed(f"{self.source!r} gives {text[:60]!r}, which {error}") from None
 
     def _evaluate(self, draft: Draft) -> Any:
         variables, unreadable = {}, None

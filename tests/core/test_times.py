@@ -35,6 +35,13 @@ NEW_YEAR = 1_893_456_000 * SECOND  # 2030-01-01T00:00:00Z
         (HOUR + 30 * MINUTE, ["1h30m", "1h30m0s", "1.5h", "PT90M"]),
         (14 * DAY, ["14d", "2w", "P14D", "P2W", "P13DT24H"]),
         (-90 * SECOND, ["-90", "-1m30s", "-PT1M30S", "PT-1M-30S"]),
+        (-90 * SECOND, ["-00:01:30", "-1 day, 23:58:30", "-1 days +23:58:30"]),  # .NET, Python, Postgres
+        (20 * MINUTE, ["P0Y0M0DT0H20M0S", "00:20:00", "0:20:00", "20 minutes", "0 days 00:20:00", "20min"]),
+        (20 * MINUTE, ["0 years 0 mons 0 days 0 hours 20 mins 0.0 secs", "1200000000\N{GREEK SMALL LETTER MU}s"]),
+        (26 * HOUR + SECOND // 2, ["1.02:00:00.5000000", "1 day, 2:00:00.500000", "1 day 02:00:00.5", "26:00:00.5"]),
+        (26 * HOUR + MINUTE, ["1 day, 2 hours, and 1 minute", "26 hours and 1 minute", "1:2:01:00"]),
+        (22 * HOUR, ["1 day -02:00:00"]),
+        (3 * DAY, ["3 days", "3 days, 0:00:00", "3.00:00:00"]),
     ],
 )
 def test_every_spelling_of_a_duration_means_the_same(expected, spellings):
@@ -47,7 +54,8 @@ def test_every_spelling_of_a_duration_means_the_same(expected, spellings):
         ("is empty", ["", "  "]),
         ("comma", ["1,5", "1,000"]),
         ("belongs in deliver-at", ["2030-01-01T00:00:00Z"]),
-        ("months or years", ["P1M", "P1Y"]),
+        ("months or years", ["P1M", "P1Y", "P0Y1M0D", "-P1M", "1 mon", "1 year 2 mons 3 days", "2 months"]),
+        ("hours or minutes", ["12:30"]),
         ("over 100 characters", ["9" * 101]),
         (
             "is not a duration",
@@ -70,9 +78,47 @@ def test_every_spelling_of_an_instant_means_the_same():
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "2030-01-01 00:00:00 +0000 UTC",  # Go
+        "2029-12-31 18:00:00 -0600 CST m=+0.000012345",
+        "2030-01-01 05:45:00 +0545 +0545",
+        "2030-01-01T02:00+02:00[Europe/Helsinki]",  # Java and Temporal
+        "2030-01-01T00:00Z[UTC][u-ca=iso8601]",
+        "Tue Jan 01 00:00:00 UTC 2030",
+        "Tue Jan 01 01:00:00 CET 2030",
+        "Tue Jan 01 02:00:00 GMT+02:00 2030",
+        "Tue Jan  1 00:00:00 UTC 2030",  # date
+        "20300101T000000Z",
+        "2030-01-01T01:00:00.0000000+01:00",  # .NET
+        "01.01.2030 01:00:00 +01:00",
+        "Tue, 01 Jan 2030 00:00:00 GMT",
+        "2030-01-01 00:00:00 UTC",  # Ruby
+        "2030-01-01 09:00:00 +0900",
+        "Tue, 01 Jan 2030 00:00:00.000000000 UTC +00:00",
+        "Mon Dec 31 2029 16:00:00 GMT-0800 (Pacific Standard Time)",  # JavaScript
+        "Tue Jan 01 2030 01:00:00 GMT+0100 (Mitteleuropäische Normalzeit)",
+        "2030-01-01 00:00:30+00:00:30",  # Python
+        "2029-12-31 21:00:00-03",  # Postgres
+    ],
+)
+def test_an_instant_reads_as_each_language_prints_it(text):
+    assert parse_instant(text) == NEW_YEAR
+
+
+@given(st.timedeltas(timedelta(days=-4000), timedelta(days=4000)))
+def test_a_duration_reads_as_python_prints_it(length):
+    assert parse_duration(str(length)) == length // timedelta.resolution
+
+
+@pytest.mark.parametrize(
     ("cause", "texts"),
     [
-        ("has no offset", ["2030-01-01T00:00:00", "2030-01-01 00:00"]),
+        ("has no offset", ["2030-01-01T00:00:00", "2030-01-01 00:00", "Tue Jan  1 00:00:00 2030"]),
+        ("has no offset", ["2030-01-01T00:00[Europe/Berlin]"]),
+        ("does not fix an offset", ["Tue Jan 01 00:00:00 CST 2030", "2030-01-01 00:00:00 IST"]),
+        ("day or the month", ["1/2/2030 9:00:00 AM +01:00"]),
+        ("is not a time", ["2030-01-01 09:00:00 PM +01:00", "2030-01-01 09:00:00 UTC+2"]),
         ("not a real time", ["2030-02-30T00:00:00Z", "2030-01-01T25:00:00Z", "2030-01-01T00:00:00+25:00"]),
         ("is not a time", ["2030-01-01", "01/02/2030 10:00", "tomorrow", "5m"]),
     ],

@@ -31,8 +31,8 @@ async def test_a_missing_topic_is_retried_in_order_and_delays_no_other(any_world
     for key in "abc":
         # Published last to first, and due in pairs: by due time, then by publish order.
         await world.send(
-            *(message(n, ordering_key=key, message_type="other", deliver_at=n // 2) for n in range(38, -1, -2)),
-            *(message(n, ordering_key=key, message_type="other", deliver_at=n // 2) for n in range(39, 0, -2)),
+            *(message(n, ordering_key=key, message_type="other", deliver_at=10**9 + n // 2) for n in range(38, -1, -2)),
+            *(message(n, ordering_key=key, message_type="other", deliver_at=10**9 + n // 2) for n in range(39, 0, -2)),
         )
     await world.stored("outbox", 120)
     await until(lambda: any(replica.logs("publishing failed") for replica in replicas))

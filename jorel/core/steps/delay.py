@@ -6,7 +6,7 @@ from jorel.core.expression import Expression
 from jorel.core.message import Message
 from jorel.core.plan import Plan
 from jorel.core.steps.base import Step, StepFailed
-from jorel.core.times import TEN_YEARS
+from jorel.core.times import TEN_YEARS, format_instant, is_in_1970, is_number
 
 
 @dataclass
@@ -22,6 +22,9 @@ class Delay(Step):
         since = message.fired or message.publish_time
         due = self.until.instant(message, since)
         if due > since + TEN_YEARS:
-            raise StepFailed(f"{self.until.source!r} is over 10 years ahead; a number counts as seconds from now")
+            hint = "; a number counts as seconds from now" if is_number(str(self.until.of(message))) else ""
+            raise StepFailed(f"{self.until.source!r} is over 10 years ahead{hint}")
+        if due < since and is_in_1970(due):
+            raise StepFailed(f"{self.until.source!r} gives {format_instant(due)}, which is in 1970: check its unit")
         own_due = message.due if message.own_due is None else message.own_due
         return replace(message, due=max(due, own_due), own_due=own_due)

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from jorel.core.expression import Expression
 from jorel.core.message import Message
 from jorel.core.steps.base import StepFailed
-from jorel.core.times import TEN_YEARS, format_duration, format_instant
+from jorel.core.times import TEN_YEARS, format_duration, format_instant, is_number
 from jorel.core.windows.kind import Kind
 from jorel.core.windows.model import Pane, Trigger
 
@@ -23,7 +23,8 @@ class Fixed(Kind):
         published = message.publish_time
         time = self.time.instant(message) if self.time else published
         if not 0 <= time <= published + TEN_YEARS:
-            raise StepFailed("its time is before 1970 or over 10 years ahead; a number counts as Unix seconds")
+            hint = "; a number counts as Unix seconds" if self.time and is_number(str(self.time.of(message))) else ""
+            raise StepFailed(f"its time is before 1970 or over 10 years ahead{hint}")
         start = time - time % self.size
         if published > start + self.size + self.lateness and not replaying:
             raise StepFailed(
