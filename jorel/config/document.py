@@ -1,9 +1,12 @@
 """YAML as it was typed: every scalar is text, and every value knows its line."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
+
+from jorel.config.misreads import lacks_colon, value_misreads
 
 Location = tuple[str | int, ...]
 
@@ -21,10 +24,29 @@ class Unreadable(Exception):
         self.line, self.reason = line, reason
 
 
+class _Loader(yaml.BaseLoader):
+    """Notes each tag as it is scanned, since a node keeps no trace of a lone `!`."""
+
+    def __init__(self, source: bytes | str) -> None:
+        super().__init__(source)
+        self.tag_lines: list[int] = []
+
+    def fetch_tag(self) -> None:
+        self.tag_lines.append(self.line + 1)
+        super().fetch_tag()
+
+    def documents(self) -> Iterator[yaml.Node]:
+        while self.check_node():
+            # A trailing `---` opens an empty document, which says nothing.
+            if (node := self.get_node()) and node.value:
+                yield node
+
+
 @dataclass
 class Document:
     value: Any = None
     problems: list[tuple[int, str]] = field(default_factory=list)
+    misreads: list[tuple[int, str]] = field(default_factory=list)  # valid YAML that is surely not what was meant
     _lines: dict[Location, int] = field(default_factory=dict)
 
     def line(self, location: Location) -> int:
@@ -41,9 +63,9 @@ class Document:
         self._lines[location] = line
         if len(self._lines) > _MAX_VALUES or len(location) > _MAX_DEPTH:
             raise Unreadable(line, f"the file holds over {_MAX_VALUES:,} values, or nests over {_MAX_DEPTH} deep")
-        if node.tag.startswith("!"):
-            raise Unreadable(line, f"a value that starts with ! needs quotes around it ({node.tag})")
         if isinstance(node, yaml.ScalarNode):
+            keys = [part for part in location if isinstance(part, str)]
+            self.misreads += [(_line(node), reason) for reason in value_misreads(node, keys)]
             return _text(node) if node.style else Bare(node.value) if node.value else None
         if isinstance(node, yaml.SequenceNode):
             return [self._convert(item, (*location, index), _line(item)) for index, item in enumerate(node.value)]
@@ -58,6 +80,9 @@ class Document:
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise Unreadable(_line(key), "a key must be plain text; quote a value that starts with {")
+            if node.flow_style and lacks_colon(key, value):
+                reason = "has no colon and space after it: inside { }, quote a value that holds a comma"
+                self.misreads.append((_line(key), f"{key.value[:40]!r} {reason}"))
             if key.value == "<<" and not key.style:
                 for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     merged = self._pairs(source, depth + 8) | merged
@@ -74,8 +99,8 @@ def read_document(source: bytes | str) -> Document:
     if len(source) > MAX_BYTES:
         raise Unreadable(1, f"the file is over {MAX_BYTES:,} bytes")
     try:
-        # A trailing `---` opens an empty document, which says nothing.
-        nodes = [node for node in yaml.compose_all(source, yaml.BaseLoader) if node.value]
+        loader = _Loader(source)
+        nodes = list(loader.documents())
     except yaml.reader.ReaderError as error:
         decoded = error.encoding == "unicode"  # then the position counts characters, not bytes
         text = source.decode(errors="replace") if decoded and isinstance(source, bytes) else source
@@ -91,7 +116,8 @@ def read_document(source: bytes | str) -> Document:
         raise Unreadable(1, "the file is empty: it needs project-id, ingress-subscription and default")
     if len(nodes) > 1:
         raise Unreadable(_line(nodes[1]), "a second YAML document starts here: remove the --- above it")
-    document = Document()
+    tagged = "YAML drops the ! as a tag: a value that starts with ! needs quotes around all of it"
+    document = Document(misreads=[(line, tagged) for line in loader.tag_lines])
     document.value = document._convert(nodes[0], (), _line(nodes[0]))
     return document
 

@@ -13,6 +13,7 @@ from jorel.config.build import build_pipeline
 from jorel.config.document import MAX_BYTES, Document, Location, Unreadable, read_document
 from jorel.config.graph import (
     DEFAULT_PIPELINE,
+    FILE_ONLY,
     Sections,
     graph_problems,
     pipeline_sections,
@@ -117,7 +118,10 @@ def document_of(source: bytes | str, name: str) -> Document:
 
 
 def refuse(document: Document, name: str, problems: Iterable[Problem]) -> None:
-    if found := sorted({*document.problems, *((document.line(at), reason) for at, reason in problems)}):
+    # Whatever else is wrong on a misread line probably follows from the misreading.
+    misread = dict(document.misreads)
+    placed = [*document.problems, *((document.line(at), reason) for at, reason in problems)]
+    if found := sorted({*misread.items(), *(problem for problem in placed if problem[0] not in misread)}):
         raise JorelError("\n".join(f"{name}:{line}: {reason}" for line, reason in found))
 
 
@@ -146,8 +150,14 @@ def _problems_between(file: Any, sections: Sections) -> Iterator[Problem]:
         yield ("name",), "a file with a name is a managed pipeline: give it to `jorel pipelines apply` or --pipeline"
     if not sections:
         yield (), "the file holds no pipeline: it needs ingress-subscription and default, or an entry under pipelines"
-    if DEFAULT_PIPELINE in sections and not sections[DEFAULT_PIPELINE][0]:
-        if isinstance(named := file.get("pipelines"), dict) and DEFAULT_PIPELINE in named:
+    named = file["pipelines"] if isinstance(file.get("pipelines"), dict) else {}
+    has_top_level = DEFAULT_PIPELINE in sections and not sections[DEFAULT_PIPELINE][0]
+    if named and not file.keys() & {"ingress-subscription", "source", "default", "routing"}:
+        place = f"pipelines.{next(iter(named))}" if len(named) == 1 else "its name in pipelines"
+        for key in file.keys() & set(PipelineSpec.valid_keys()) - set(FILE_ONLY):
+            yield (key,), f"{key!r} belongs to one pipeline: move it under {place}"
+    elif has_top_level:
+        if DEFAULT_PIPELINE in named:
             yield ("pipelines", DEFAULT_PIPELINE), "the top level is already the pipeline named 'default'"
         for key in ("default",) if "source" in file else ("ingress-subscription", "default"):
             if file.get(key) is None and not get_close_matches(key, file.keys() - {key}, 1, 0.75):

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from jorel.config.build import build_pipeline
-from jorel.config.document import as_yaml
+from jorel.config.document import Document, as_yaml
 from jorel.config.graph import sends_to, unknown_names
 from jorel.config.load import Config, document_of, loop_problems, refuse, section_problems
 from jorel.config.migrating import migrate_settings
@@ -26,7 +26,11 @@ def is_managed(source: bytes | str, name: str) -> bool:
 
 def parse_managed(source: bytes | str, file: Config, name: str = "pipeline") -> Config:
     """`file` is the replica's own config, which says what is allowed."""
-    document, root = document_of(source, name), file.root
+    return _checked(document_of(source, name), file, name)
+
+
+def _checked(document: Document, file: Config, name: str) -> Config:
+    root = file.root
     section: Any = document.value
     refuse(document, name, root.allow.refusals(section))
     problems = section_problems(section)
@@ -46,8 +50,15 @@ def parse_managed(source: bytes | str, file: Config, name: str = "pipeline") -> 
 
 def parse_stored(source: str, written_for: Mapping[str, int], file: Config, name: str) -> tuple[Config, str]:
     """Also returns the document, with its plugins' settings migrated to their present versions."""
-    document = document_of(source, name)
+    document = _stored_document(source, name)
     refuse(document, name, file.root.allow.refusals(document.value))
     if migrate_settings(document.value, written_for):
         source = as_yaml(document.value)
-    return parse_managed(source, file, name), source
+    return _checked(_stored_document(source, name), file, name), source
+
+
+def _stored_document(source: str, name: str) -> Document:
+    """An earlier release may have taken it with a misread. It runs as it did, since its messages are waiting."""
+    document = document_of(source, name)
+    document.misreads.clear()
+    return document

@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
-from pydantic import Field, PlainValidator, WithJsonSchema, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
 from jorel.config.document import Bare
-from jorel.config.values import Duration, Name, PipelineName, Section, Text, Topic
+from jorel.config.values import Duration, PipelineName, Section, Text, Topic
 from jorel.core.limits import flaw
 from jorel.core.message import Message
 
@@ -99,8 +99,15 @@ class Expectation(Section):
         return self
 
 
+def _title(name: str) -> str:
+    """It is only shown, never matched, so it may hold the invisible joiners that are part of many an emoji."""
+    if not name.strip() or re.search(r"[\x00-\x1f\x7f-\x9f]", name):
+        raise ValueError("must be one line of text")
+    return name
+
+
 class ConfigTest(Section):
-    name: Name
+    name: Annotated[Text, AfterValidator(_title)]
     send: list[Input] = Field(default_factory=list)
     """Messages for the ingress topic. Those of one instant are published in this order."""
     expect: list[Expectation] = Field(default_factory=list)

@@ -68,10 +68,14 @@ class Section(BaseModel):
         return section
 
     @classmethod
+    def valid_keys(cls) -> list[str]:
+        return [_as_typed(field) for field in cls.model_fields]
+
+    @classmethod
     def _with_unknown_keys_marked(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        valid = [_as_typed(field) for field in cls.model_fields]
+        valid = cls.valid_keys()
         return {
             key: value if key in valid else UnknownKey(valid)
             for key, value in given.items()

@@ -80,7 +80,7 @@ def test_anchors_and_merges_work_and_an_emptied_list_is_empty():
         ("dedup-window: 1,5", 4, "has a comma"),
         ("dedup-window: 0", 4, "longer than zero"),
         ("dedup-window:", 4, "has no value"),
-        ("dedup-window: !!python/name:os.getcwd", 4, "dedup-window"),
+        ("dedup-window: !!python/name:os.getcwd", 4, "starts with !"),
         ("---\nrouting: [a]", 5, "second YAML document"),
         ("routing: &loop [*loop]", 4, "nests over"),
         ("# \0", 4, "control character"),
