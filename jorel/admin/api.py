@@ -13,7 +13,7 @@ from jorel.admin import charts, controls, dead_letters, routes, status, trace, w
 from jorel.admin.guard import Guard
 from jorel.admin.inputs import MAX_ID, Ambiguous, KeyName, NotFound, RouteName, RouteScope, Scope, first_problem
 from jorel.admin.pipeline_api import add_pipelines
-from jorel.admin.views import View
+from jorel.admin.views import Count, View
 from jorel.config import Config
 from jorel.core.pipeline import Pipeline
 from jorel.errors import JorelError
@@ -25,10 +25,6 @@ MAX_BODY_BYTES = 256_000
 
 class Problem(View):
     detail: str
-
-
-class Count(View):
-    count: int
 
 
 class Purged(View):
@@ -131,9 +127,14 @@ def _add_actions(router: APIRouter, database: Database) -> None:
         """Lets a paused route publish again."""
         return await routes.set_paused(database, route, False)
 
+    @router.get("/reroute/count")
+    async def count_reroute(query: Annotated[routes.Move, Query()]) -> Count:
+        """How many outputs this reroute would move."""
+        return await routes.count_bound_for(database, query)
+
     @router.post("/reroute")
     async def reroute(order: routes.Reroute) -> routes.Rerouted:
-        """Moves the outputs that wait for one topic to another."""
+        """Moves the outputs that wait for one topic, sink or pipeline to another."""
         return await routes.reroute(database, order)
 
 
@@ -146,7 +147,7 @@ def _add_dead_letters(router: APIRouter, database: Database, pipeline_named: Cal
     @router.get("/dead-letters/count")
     async def count_dead_letters(query: Annotated[dead_letters.Filter, Query()]) -> Count:
         """How many a replay or a purge with this filter would take."""
-        return Count(count=await dead_letters.count(database, query))
+        return await dead_letters.count(database, query)
 
     @router.post("/dead-letters/replay")
     async def replay_dead_letters(order: Replay) -> dead_letters.Replayed:

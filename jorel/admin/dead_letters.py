@@ -8,15 +8,16 @@ from msgspec.structs import replace
 from pydantic import BaseModel, Field, model_validator
 
 from jorel.admin import tallies
-from jorel.admin.inputs import MAX_ID, Name, NotFound, RouteScope, Text
+from jorel.admin.inputs import MAX_ID, Name, NotFound, RouteScope, Snapshot, Text
 from jorel.admin.key_ids import key_fields
 from jorel.admin.names import pipelines_of
-from jorel.admin.views import MessageView, View, view
+from jorel.admin.views import Count, MessageView, View, view
 from jorel.core.limits import MAX_ATTRIBUTES, attribute_flaw
 from jorel.core.message import OUTPUT_ID
 from jorel.core.pipeline import Pipeline
 from jorel.core.plan import DeadLetter, Stage
 from jorel.core.times import to_datetime
+from jorel.store import snapshots
 from jorel.store.arrays import bigints
 from jorel.store.codec import decode_message
 from jorel.store.database import Database, Row, Transaction
@@ -65,6 +66,8 @@ class Selection(Filter):
     ids: Annotated[list[Id], Field(max_length=10_000)] = Field(default_factory=list)
     all: Annotated[bool, Field(strict=True)] = False
     """Needed where there is no condition, so that an empty request takes nothing."""
+    as_of: Snapshot | None = None
+    """From a count. Dead letters that came after it are left alone."""
 
     @model_validator(mode="after")
     def _is_meant(self) -> Self:
@@ -123,20 +126,23 @@ async def show(database: Database, letter_id: int) -> DeadLetterView:
     return _view(rows[0], with_body=True)
 
 
-async def count(database: Database, which: Filter) -> int:
-    async def work(tx: Transaction) -> int:
+async def count(database: Database, which: Filter) -> Count:
+    async def work(tx: Transaction) -> Count:
         pipelines = await pipelines_of(tx, which)
+        as_of = await tx.value(snapshots.TAKE)  # first, so that it covers nothing that the count misses
         if not which.reason and not _ids(which):
-            return await tallies.gauge(tx, Gauge.DEAD_LETTERS, pipelines, which.route)
+            return Count(count=await tallies.gauge(tx, Gauge.DEAD_LETTERS, pipelines, which.route), as_of=as_of)
         where, parameters = _where(which, 0, MAX_ID)
-        return int(await tx.value(f"SELECT count(*) FROM dead_letters WHERE {where}", **parameters))
+        return Count(
+            count=await tx.value(f"SELECT count(*) FROM dead_letters WHERE {where}", **parameters), as_of=as_of
+        )
 
     return await database.run(work)
 
 
 async def require_all(database: Database, which: Selection) -> None:
     """An id that is not there is more likely a slip than a wish to go on without it."""
-    if (named := set(which.ids)) and (found := await count(database, which)) < len(named):
+    if (named := set(which.ids)) and (found := (await count(database, which)).count) < len(named):
         raise NotFound(f"found only {found:,} of the {len(named):,} dead letters named; nothing was changed")
 
 
@@ -195,6 +201,7 @@ def _where(which: Filter, after: int, until: int) -> tuple[str, dict[str, Any]]:
         "pipeline = %(pipeline)s": which.pipeline is not None,
         "route = %(route)s": which.route is not None,
         "strpos(reason, %(reason)s) > 0": which.reason is not None,
+        snapshots.written_by(which.as_of if isinstance(which, Selection) else None): True,
     }
     parameters = dict(which) | {"after": after, "until": until, "ids": bigints(_ids(which))}
     return " AND ".join(condition for condition, holds in given.items() if holds), parameters

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from jorel.core.limits import MAX_VALUE_BYTES
 from jorel.errors import JorelError
+from jorel.store import snapshots
 
 MAX_ID = 2**63 - 1
 
@@ -28,6 +29,7 @@ def _without_nul(text: str) -> str:
 # Measuring the length also refuses lone surrogates.
 Text = Annotated[str, Field(max_length=MAX_VALUE_BYTES), AfterValidator(_without_nul)]
 Name = Annotated[str, Field(min_length=1, max_length=MAX_VALUE_BYTES), AfterValidator(_without_nul)]
+Snapshot = Annotated[str, Field(pattern=snapshots.PATTERN, max_length=50_000)]
 
 
 class Scope(BaseModel):

@@ -23,7 +23,7 @@ from jorel.core.pipeline import Pipeline
 from jorel.core.plan import DeadLetter, Plan
 from jorel.core.times import format_instant
 from jorel.errors import JorelError
-from jorel.store import health, keys, versions
+from jorel.store import health, keys, snapshots, versions
 from jorel.store.arrays import byteas
 from jorel.store.database import Database, Row, Transaction, Unavailable, connection_options, translated_errors
 
@@ -42,7 +42,7 @@ _NEXT_BATCH = f"""
         SELECT *, sum(size) OVER (ORDER BY id) - size AS before FROM (
             SELECT ctid AS address, id, scheduled_time, msg_type, aggregation_id, data, attributes,
                 coalesce(octet_length(data), 0) + coalesce(octet_length(attributes), 0) AS size
-            FROM messages ORDER BY id LIMIT {_BATCH_ROWS} FOR UPDATE
+            FROM messages WHERE {{counted}} ORDER BY id LIMIT {_BATCH_ROWS} FOR UPDATE
         ) locked
     ) batch WHERE before < {_BATCH_BYTES} ORDER BY batch.id
 """
@@ -100,18 +100,24 @@ async def count(original: Original) -> int:
     return int(total)
 
 
+async def snapshot(original: Original) -> str:
+    [(taken,)] = await (await original.execute(snapshots.TAKE)).fetchall()
+    return str(taken)
+
+
 async def move(
-    original: Original, database: Database, pipeline: Pipeline, stopped_at: int | None = None
+    original: Original, database: Database, pipeline: Pipeline, stopped_at: int | None = None, as_of: str | None = None
 ) -> AsyncIterator[Imported]:
     """Yields the running totals after each batch. The rows count as published at `stopped_at`, or else now."""
     now = await database.run(_prepare, pipeline)
     if stopped_at is not None and not 0 <= stopped_at <= now:
         raise JorelError("the time at which the original stopped must be in the past")
     published, total = now if stopped_at is None else stopped_at, Imported()
+    next_batch = _NEXT_BATCH.format(counted=snapshots.written_by(as_of))
     while True:
         async with original.transaction():
             await original.execute("SET LOCAL lock_timeout = '30s'")
-            rows = [_Row(*row) for row in await (await original.execute(_NEXT_BATCH, binary=True)).fetchall()]
+            rows = [_Row(*row) for row in await (await original.execute(next_batch, binary=True)).fetchall()]
             if not rows:
                 return
             marks = await _store(database, pipeline, rows, published, total)

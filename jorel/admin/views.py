@@ -15,6 +15,12 @@ class View(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True, defer_build=True)
 
 
+class Count(View):
+    count: int
+    as_of: str
+    """Pass this to the action, and it leaves whatever came after the count."""
+
+
 class KeyedView(View):
     key_id: str | None
     """The `id` by which a trace, cancel or flush reaches it. None if it has no key."""

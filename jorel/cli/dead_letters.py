@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from jorel.cli.options import DEFAULT_CONFIG, AsJson, ConfigPath, InPipeline, OnRoute, Yes
-from jorel.cli.stored import PAGE, confirm, refusing_bad_input, with_database
-from jorel.cli.terminal import parse_attributes, print_json, print_table, printable
+from jorel.cli.stored import PAGE, confirm, refusing_bad_input, scope_of, with_database
+from jorel.cli.terminal import counted, parse_attributes, print_json, print_table, printable
 from jorel.errors import JorelError
 
 if TYPE_CHECKING:
@@ -105,12 +105,13 @@ def replay(
         mend = dead_letters.Mend(set=parse_attributes(set_ or ()), unset=unset or [])
 
     async def work(database: Database) -> Replayed:
-        total, done = await _agreed(database, which, "Replay", yes), dead_letters.Replayed()
+        agreed, total = await _agreed(database, which, "Replay", yes)
+        done = dead_letters.Replayed()
         console = Console(stderr=True)
         with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
             task = progress.add_task("Replaying", total=total)
             pipeline_named = await finder(database, cache(lambda: load_config(config)))
-            async for done in dead_letters.replay(database, which, mend, pipeline_named):
+            async for done in dead_letters.replay(database, agreed, mend, pipeline_named):
                 progress.update(task, completed=done.replayed + done.dead_again + done.cancelled)
         return done
 
@@ -136,8 +137,8 @@ def purge(
         which = _selection(ids, pipeline, route, reason, everything)
 
     async def work(database: Database) -> int:
-        await _agreed(database, which, "Delete", yes)
-        return await dead_letters.purge(database, which)
+        agreed, _ = await _agreed(database, which, "Delete", yes)
+        return await dead_letters.purge(database, agreed)
 
     print(f"Purged {with_database(work):,}.")
 
@@ -152,10 +153,14 @@ def _selection(
     return Selection(ids=ids or [], pipeline=pipeline, route=route, reason=reason, all=everything)
 
 
-async def _agreed(database: Database, which: Selection, verb: str, yes: bool) -> int:
-    """Counts what is selected. It asks first, unless the user named each one."""
+async def _agreed(database: Database, which: Selection, verb: str, yes: bool) -> tuple[Selection, int]:
+    """The selection, held to what is there now, and its size. It asks first, unless the user named each one."""
     from jorel.admin.dead_letters import count
 
-    if (total := await count(database, which)) and not which.ids:
-        confirm(f"{verb} {total:,} dead letters?", yes)
-    return total
+    found = await count(database, which)
+    if which.ids:
+        return which, found.count
+    if found.count:
+        reason = f" whose reason holds {which.reason!r}" if which.reason else ""
+        confirm(f"{verb} {counted(found.count, 'dead letter')}{reason} {scope_of(which.pipeline, which.route)}?", yes)
+    return which.model_copy(update={"as_of": found.as_of}), found.count

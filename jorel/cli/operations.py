@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from jorel.cli.options import AsJson, InPipeline, OnRoute, Yes
-from jorel.cli.stored import PAGE, confirm, with_database
-from jorel.cli.terminal import print_json
+from jorel.cli.stored import PAGE, confirm, scope_of, with_database
+from jorel.cli.terminal import counted, print_json
 from jorel.errors import JorelError
 
 if TYPE_CHECKING:
@@ -161,21 +161,25 @@ def _set_paused(route: str, pipeline: str | None, paused: bool) -> None:
 
 @commands.command()
 def reroute(
-    old: Annotated[str, typer.Argument(metavar="OLD", help="The topic that they wait for.")],
-    new: Annotated[str, typer.Argument(metavar="NEW", help="The topic to send them to.")],
+    old: Annotated[str, typer.Argument(metavar="OLD", help="What they wait for: a topic, sink:NAME or pipeline:NAME.")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="Where to send them, in the same form.")],
     route: OnRoute = None,
     pipeline: InPipeline = None,
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Move the messages that wait for one topic to another."""
+    """Move the messages that wait for one topic, sink or pipeline to another."""
     from jorel.admin import routes
     from jorel.cli import reports
 
     async def work(database: Database) -> Rerouted:
         order = routes.Reroute(old=old, new=new, route=route, pipeline=pipeline)
-        if not yes and (total := await routes.count_bound_for(database, order)):
-            confirm(f"Send {total:,} waiting messages to {new!r} instead of {old!r}?", yes)
+        if not yes:
+            found = await routes.count_bound_for(database, order)
+            order.as_of = found.as_of
+            if found.count:
+                messages = f"{counted(found.count, 'waiting message')} {scope_of(pipeline, route)}"
+                confirm(f"Send {messages} to {new!r} instead of {old!r}?", yes)
         return await routes.reroute(database, order)
 
     done = with_database(work)

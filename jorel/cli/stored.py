@@ -48,6 +48,12 @@ def refusing_bad_input() -> Iterator[None]:
         raise JorelError(first_problem(error.errors())) from None
 
 
+def scope_of(pipeline: str | None, route: str | None) -> str:
+    """The words with which a question says how far an action reaches."""
+    on_route = "on every route" if route is None else f"on route {route!r}"
+    return f"{on_route} of {'every pipeline' if pipeline is None else f'pipeline {pipeline!r}'}"
+
+
 def confirm(question: str, yes: bool) -> None:
     if yes:
         return

@@ -102,19 +102,21 @@ def import_original(
     except ValueError as error:
         raise JorelError(f"--stopped-at {error}") from None
 
-    async def work(database: Database) -> Imported:
+    async def work(database: Database) -> tuple[Imported, int]:
         done, console = original.Imported(), Console(stderr=True)
         async with original.connected((source or database.url).strip()) as connection:
+            as_of = None if yes else await original.snapshot(connection)
             if total := await original.count(connection):
                 confirm(f"Move {total:,} rows out of the original's table? The original must be stopped.", yes)
             with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
                 task = progress.add_task("Moving", total=total)
-                async for done in original.move(connection, database, pipeline, published):
+                async for done in original.move(connection, database, pipeline, published, as_of):
                     progress.update(task, completed=done.moved + done.stored_before)
-        return done
+            return done, await original.count(connection)
 
-    done = with_database(work)
-    print(f"Moved {done.moved:,} messages. The original's table is empty.")
+    done, left = with_database(work)
+    table = f"has gained {counted(left, 'row')}: stop the original, and run this again" if left else "is empty"
+    print(f"Moved {done.moved:,} messages. The original's table {table}.")
     if done.stored_before:
         print(f"An earlier run had already stored {done.stored_before:,} more.")
     if done.dead:

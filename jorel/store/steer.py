@@ -1,7 +1,7 @@
 """What operators change in bulk: a route's windows, and the lane that outputs wait in. Each call does one batch."""
 
 from jorel.core.windows.arrive import look_again
-from jorel.store import health, keys, lanes
+from jorel.store import health, keys, lanes, snapshots
 from jorel.store.arrays import bigints, byteas, tids
 from jorel.store.database import Transaction
 from jorel.store.lanes import Lane
@@ -62,7 +62,9 @@ async def flush_windows(tx: Transaction, pipeline: str, route: str, named: list[
     return flushed
 
 
-async def move_outputs(tx: Transaction, old: Lane, new: Lane, after: bytes) -> tuple[int, bytes | None]:
+async def move_outputs(
+    tx: Transaction, old: Lane, new: Lane, after: bytes, as_of: str | None
+) -> tuple[int, bytes | None]:
     """Moves rows that no lease covers. Returns how many, and where to go on. The route's tallies stay as they are."""
     rows = await tx.rows(
         """
@@ -78,7 +80,9 @@ async def move_outputs(tx: Transaction, old: Lane, new: Lane, after: bytes) -> t
     await lanes.register(tx, new)
     await lanes.take_turns(tx, {old.id})
     moved = await tx.execute(
-        f"UPDATE outbox SET lane = %s WHERE ctid = ANY (%s) AND NOT {LEASED}", new.id, tids([row[0] for row in rows])
+        f"UPDATE outbox SET lane = %s WHERE ctid = ANY (%s) AND {snapshots.written_by(as_of)} AND NOT {LEASED}",
+        new.id,
+        tids([row[0] for row in rows]),
     )
     return moved, rows[-1][1]
 

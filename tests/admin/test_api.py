@@ -41,7 +41,7 @@ async def test_every_operation_refuses_a_wrong_token(api):
             response = await api.client.request(method, url, headers=headers, json={"all": True})
             assert response.status_code == 401, (path, authorization)
             assert "access-control-allow-origin" not in response.headers
-    assert await api.get("dead-letters/count") == {"count": 1}
+    assert (await api.get("dead-letters/count"))["count"] == 1
 
 
 async def test_malformed_requests_get_a_4xx_that_does_not_quote_them(api):

@@ -169,7 +169,7 @@ async def test_dead_letters_are_replayed_and_purged_by_filter_and_never_all_by_a
     assert (await api.post("cancel", id="k0"))["dead_letters"] == 1
     letters = await api.pages("dead-letters", limit=2)
     assert (await api.get(f"dead-letters/{letters[1]['id']}"))["data"] == "1"
-    assert await api.get("dead-letters/count", reason="no delay") == {"count": 4}
+    assert (await api.get("dead-letters/count", reason="no delay"))["count"] == 4
 
     for nothing in ({}, {"ids": []}, {"reason": ""}, {"all": "no"}, {"rout": "default", "all": True}):
         await api.post("dead-letters/purge", 422, **nothing)

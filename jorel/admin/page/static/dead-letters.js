@@ -28,25 +28,45 @@ export async function deadLetters(context) {
   const nothing = narrowed
     ? empty("No dead letters match", "Try another route, a shorter part of the reason, or the first page.")
     : empty("No dead letters", "A message that cannot go on is kept here whole, with the reason, until you replay or purge it.");
-  const bulk = ([verb, kind], work) =>
-    button(`${verb} ${narrowed ? "matching" : "all"}`, action(work), { class: kind, disabled: !page.items.length });
+  const reach = query.route != null || typedReason(query) ? "matching" : "all";
+  const disabled = !context.routes.some((route) => route.dead_letters);
+  const bulk = ([verb, kind], work) => button(`${verb} ${reach}`, action(() => onMatching(context, work)), { class: kind, disabled });
   return [
     row(
       html("h1", {}, "Dead letters"),
       reasonFilter(context),
       routeChooser(context, "dead-letters"),
-      bulk(PURGE, () => purgeAll(filter)),
-      bulk(REPLAY, () => replayAll(filter)),
+      bulk(PURGE, purge),
+      bulk(REPLAY, replayAll),
     ),
     card(null, null, page.items.length ? table(columns, page.items, (each) => each.id) : nothing),
     pager(context, "dead-letters", page.next),
   ];
 }
 
-function reasonFilter({ query, link }) {
-  const onchange = ({ target }) => (location.hash = link("dead-letters", { ...query, cursor: null, reason: target.value || null }));
+function reasonFilter({ query, place, link, refresh }) {
+  const onchange = ({ target }) => (location.hash = link("dead-letters", { ...place().query, cursor: null, reason: target.value || null }));
   const label = "Filter by reason";
-  return html("input", { type: "search", placeholder: label, "aria-label": label, value: query.reason, "data-key": query.reason ?? "", onchange });
+  const field = { id: "reason", type: "search", placeholder: label, "aria-label": label, value: query.reason };
+  return html("input", { ...field, "data-key": query.reason ?? "", onchange, oninput: refresh });
+}
+
+/** What the field will hold once this query is shown. It keeps what was typed until the address has another reason. */
+function typedReason({ reason = "" }) {
+  const field = document.getElementById("reason");
+  return field?.dataset.key === reason ? field.value : reason;
+}
+
+/** Counts by the filter as it stands at the click, which the list may not show yet, and holds `work` to that count. */
+async function onMatching({ pipeline, place }, work) {
+  const filter = { pipeline: pipeline.name, route: place().query.route, reason: document.getElementById("reason").value || null };
+  const { count, as_of } = await get("dead-letters/count", filter);
+  const named = facts([
+    ["Pipeline", filter.pipeline],
+    ["Route", filter.route === "" ? "No route" : (filter.route ?? "All routes")],
+    filter.reason ? ["Reason holds", filter.reason] : ["Reason", "Any"],
+  ]);
+  return count ? work({ ...filter, as_of }, count, named) : "No dead letters match.";
 }
 
 const mendField = () =>
@@ -73,19 +93,16 @@ async function replay(selection, mend) {
   return `Replayed ${whole(replayed)}.${again}${cancelled ? ` Left ${whole(cancelled)} whose key was cancelled.` : ""}`;
 }
 
-async function replayAll(filter) {
-  const { count } = await get("dead-letters/count", filter);
+async function replayAll(selection, count, named) {
   const about = html("p", { class: "muted" }, "Inputs run through today's config. Outputs go to their own topic again.");
-  const answer = await ask(`Replay ${counted(count, "dead letter")}?`, [about, mendField()], REPLAY);
-  return answer && replay(filter, answer.mend);
+  const answer = await ask(`Replay ${counted(count, "dead letter")}?`, [named, about, mendField()], REPLAY);
+  return answer && replay(selection, answer.mend);
 }
 
-async function purge(selection, count) {
-  if (!(await ask(`Purge ${counted(count, "dead letter")}?`, html("p", {}, "This cannot be undone."), PURGE))) return null;
+async function purge(selection, count, named) {
+  if (!(await ask(`Purge ${counted(count, "dead letter")}?`, [named, html("p", {}, "This cannot be undone.")], PURGE))) return null;
   return `Purged ${whole((await post("dead-letters/purge", selection)).purged)}.`;
 }
-
-const purgeAll = async (filter) => purge(filter, (await get("dead-letters/count", filter)).count);
 
 async function inspect(id) {
   const letter = await get(`dead-letters/${id}`);
@@ -107,5 +124,5 @@ async function inspect(id) {
     mendField(),
   ];
   const answer = await ask(`Dead letter ${id}`, content, PURGE, REPLAY);
-  return answer && (answer.choice === "Purge" ? purge({ ids: [id] }, 1) : replay({ ids: [id] }, answer.mend));
+  return answer && (answer.choice === "Purge" ? purge({ ids: [id] }, 1, facts([["Id", `${id}`]])) : replay({ ids: [id] }, answer.mend));
 }

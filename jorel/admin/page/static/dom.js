@@ -31,6 +31,6 @@ export function update(parent, children) {
 function updateElement(old, node) {
   for (const name of old.getAttributeNames()) if (!node.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of node.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-  for (const handler of ["onclick", "onchange", "onsubmit"]) old[handler] = node[handler];
+  for (const handler of ["onclick", "onchange", "oninput", "onsubmit"]) old[handler] = node[handler];
   update(old, [...node.childNodes]);
 }

@@ -47,7 +47,7 @@ async function refresh() {
     const pipeline = named(query.pipeline) ?? named("default") ?? status.pipelines[0];
     if (!pipeline) throw new Error("no pipeline has started yet");
     const routes = status.routes.filter((route) => route.pipeline === pipeline.name);
-    const context = { status, pipeline, routes, now: status.now, query, link, action };
+    const context = { status, pipeline, routes, now: status.now, query, place, link, action, refresh };
     const nodes = await (VIEWS.get(name) ?? overview)(context);
     if (mine !== turn) return;
     showFrame(name, context);
@@ -122,6 +122,16 @@ element("theme").onclick = () => {
   const dark = root.theme ? root.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   localStorage.theme = root.theme = dark ? "light" : "dark";
 };
+// The first click of a double click may put another button under the pointer, such as Resume or a dialog's Purge.
+document.addEventListener(
+  "click",
+  (event) => {
+    if (event.detail < 2 || !event.target.closest("button")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  { capture: true },
+);
 document.onkeydown = (event) => {
   if (event.key !== "/" || event.target.matches("input, textarea, select")) return;
   event.preventDefault();

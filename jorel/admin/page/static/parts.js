@@ -60,9 +60,9 @@ export const keyLink = ({ link }, { key_id: id }, shown) =>
   id ? html("a", { href: link("key", { id }) }, shown ? text(shown) : "unnamed") : muted("none");
 
 /** Narrows a view to one route. */
-export function routeChooser({ routes, query, link }, view) {
+export function routeChooser({ routes, query, place, link }, view) {
   const names = [null, ...routes.map((each) => each.route)];
-  const onchange = ({ target }) => (location.hash = link(view, { ...query, cursor: null, route: names[target.selectedIndex] }));
+  const onchange = ({ target }) => (location.hash = link(view, { ...place().query, cursor: null, route: names[target.selectedIndex] }));
   const option = (name) => html("option", { selected: name === (query.route ?? null) }, name === null ? "All routes" : name || "No route");
   return html("select", { "aria-label": "Route", "data-key": JSON.stringify([query.route, names]), onchange }, names.map(option));
 }
