@@ -6,6 +6,7 @@ from hashlib import blake2b
 from pydantic import ValidationError
 
 from jorel.config.build_steps import StepBuilder
+from jorel.config.expressions import STORED
 from jorel.config.migrating import migrate_settings, plugin_versions
 from jorel.config.problems import DEFAULT_ROUTE, schema_problems
 from jorel.config.schema import DefaultRoute, MatchingRoute, PipelineSpec
@@ -54,7 +55,7 @@ def rebuild_windows(current: Pipeline, version: bytes, definition: bytes) -> tup
         raise NeedsAttention(f"an open window's route cannot be loaded: {reason}")
     migrate_settings(section, stored["plugins"])
     try:
-        spec = (DefaultRoute if stored["default"] else MatchingRoute).model_validate(stored["route"])
+        spec = (DefaultRoute if stored["default"] else MatchingRoute).model_validate(stored["route"], context=STORED)
     except ValidationError as error:
         raise NeedsAttention(f"an open window's route cannot be loaded: {next(schema_problems(error))[1]}") from None
     return _build_route(stored["pipeline"], stored["project"], spec, version)[1:]

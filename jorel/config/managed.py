@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from jorel.config.build import build_pipeline
 from jorel.config.document import Document, as_yaml
+from jorel.config.expressions import STORED
 from jorel.config.graph import sends_to, unknown_names
 from jorel.config.load import Config, document_of, loop_problems, refuse, section_problems
 from jorel.config.migrating import migrate_settings
@@ -29,14 +30,14 @@ def parse_managed(source: bytes | str, file: Config, name: str = "pipeline") -> 
     return _checked(document_of(source, name), file, name)
 
 
-def _checked(document: Document, file: Config, name: str) -> Config:
+def _checked(document: Document, file: Config, name: str, stored: bool = False) -> Config:
     root = file.root
     section: Any = document.value
     refuse(document, name, root.allow.refusals(section))
     problems = section_problems(section)
     problems += unknown_names("sink", list(sends_to("sink", (), section)), root.sinks)
     try:
-        spec = ManagedSpec.model_validate(section)
+        spec = ManagedSpec.model_validate(section, context=STORED if stored else None)
     except ValidationError as error:
         problems += schema_problems(error)
     refuse(document, name, problems)
@@ -54,7 +55,7 @@ def parse_stored(source: str, written_for: Mapping[str, int], file: Config, name
     refuse(document, name, file.root.allow.refusals(document.value))
     if migrate_settings(document.value, written_for):
         source = as_yaml(document.value)
-    return _checked(_stored_document(source, name), file, name), source
+    return _checked(_stored_document(source, name), file, name, stored=True), source
 
 
 def _stored_document(source: str, name: str) -> Document:

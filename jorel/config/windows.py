@@ -60,9 +60,9 @@ class WindowSpec(Section):
 
     @field_validator("reducer", mode="wrap")
     @classmethod
-    def _one_error_not_one_a_form(cls, reducer: Any, _: Any) -> Any:
+    def _one_error_not_one_a_form(cls, reducer: Any, _: Any, info: ValidationInfo) -> Any:
         if isinstance(reducer, dict):
-            return Computed.model_validate(reducer)
+            return Computed.model_validate(reducer, context=info.context)
         if reducer in Computed.model_fields if isinstance(reducer, str) else False:
             raise ValueError(f"{reducer} needs a value: write {{{reducer}: ...}}")
         if reducer not in _SIMPLE_REDUCERS:

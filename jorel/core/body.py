@@ -6,21 +6,14 @@ from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
 
-import msgspec
 from msgspec import Raw
 
+from jorel.core.json_text import BOM, as_raw, opened
 from jorel.core.steps.base import StepFailed
 
 MAX_DEPTH = 400
 SHALLOW_BYTES = 2 * MAX_DEPTH  # valid JSON of this size cannot be too deep
 MAX_VALUES = 500_000  # parsed, a value takes up to a hundred times its bytes
-
-as_raw = msgspec.json.Decoder(Raw).decode
-as_object = msgspec.json.Decoder(dict[str, Raw]).decode
-as_array = msgspec.json.Decoder(list[Raw]).decode
-as_value = msgspec.json.Decoder().decode
-as_either = msgspec.json.Decoder(dict[str, Raw] | list[Raw] | str | float | bool | None).decode
-to_json = msgspec.json.Encoder().encode
 
 _STRING = re.compile(rb'"[^"]*+"?')
 _NOT_BRACKETS = bytes(set(range(256)) - set(b'[]{}"'))
@@ -34,11 +27,16 @@ def checked_json(data: bytes, decode: Callable[[bytes], Any] = as_raw) -> Any:
     try:
         if not data.isascii():
             data.decode()  # the decoder does not check what it skips
+            data = data.removeprefix(BOM)
         return decode(data)
-    except msgspec.ValidationError as error:
-        raise StepFailed(f"the body is not the JSON that is needed: {error}") from None
     except (ValueError, RecursionError) as error:
         raise StepFailed(f"the body is not JSON: {error}") from None
+
+
+def as_object(data: bytes | Raw) -> dict[str, Raw]:
+    if not isinstance(fields := opened(data), dict):
+        raise ValueError("it is not a JSON object")
+    return fields
 
 
 def _check_shape(data: bytes, counts_values: bool) -> None:

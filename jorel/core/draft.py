@@ -10,7 +10,8 @@ from typing import Any, Literal, cast
 from msgspec import Raw
 from msgspec.structs import replace
 
-from jorel.core.body import as_either, as_value, checked_json, to_json
+from jorel.core.body import checked_json
+from jorel.core.json_text import as_value, opened, to_json
 from jorel.core.limits import attribute_flaw
 from jorel.core.message import Message
 from jorel.core.steps.base import StepFailed
@@ -25,6 +26,8 @@ class Path:
     source: str
     root: Literal["data", "attributes", "text", "ordering_key"]
     parts: tuple[str | int, ...]
+    parents: tuple[str | int, ...]  # all of the parts but the last
+    holder_type: type  # list if the last part is an index, and else dict
 
     @classmethod
     def parse(cls, source: str) -> "Path":
@@ -38,7 +41,8 @@ class Path:
             raise ValueError(f"{source!r} must name one attribute, as attributes.region and attributes['a.b'] do")
         if match[1] in ("text", "ordering_key") and parts:
             raise ValueError(f"{source!r}: {match[1]} has no parts")
-        return cls(source, cast(Any, match[1]), parts)
+        holder_type = list if parts and isinstance(parts[-1], int) else dict
+        return cls(source, cast(Any, match[1]), parts, parts[:-1], holder_type)
 
 
 class Draft:
@@ -59,8 +63,7 @@ class Draft:
     @property
     def tree(self) -> Any:
         if self._tree is _UNREAD:
-            tree = checked_json(self._data, as_either)
-            self._tree = tree if isinstance(tree, dict | list) else Raw(self._data.strip())
+            self._tree = checked_json(self._data, opened)
         return self._tree
 
     @property
@@ -71,13 +74,16 @@ class Draft:
             raise StepFailed("the body is not UTF-8 text") from None
 
     def finished(self) -> Message:
-        return replace(self.message, data=self.data, attributes=self.attributes, ordering_key=self.ordering_key)
+        message = replace(self.message)  # faster than with keywords
+        message.data = to_json(self._tree) if self._changed else self._data
+        message.attributes, message.ordering_key = self.attributes, self.ordering_key
+        return message
 
     def get(self, path: Path) -> Any:
         """Text, or for a part of the body its exact JSON as Raw."""
         try:
             if path.root == "data":
-                value = self._holder(path, make=False)[path.parts[-1]] if path.parts else self.tree
+                value = self._holder(path)[path.parts[-1]] if path.parts else self.tree
                 return value if type(value) is Raw else Raw(to_json(value))
             if path.root == "attributes":
                 return self.attributes[str(path.parts[0])]
@@ -88,7 +94,7 @@ class Draft:
     def set(self, path: Path, value: Any) -> None:
         if path.root == "data" and path.parts:
             try:
-                self._holder(path, make=True)[path.parts[-1]] = as_json(value)
+                self._holder(path, make=True)[path.parts[-1]] = value if type(value) is Raw else as_json(value)
             except (LookupError, TypeError):
                 raise StepFailed(f"cannot set {path.source}: the body has another shape") from None
             self._changed = True
@@ -115,28 +121,21 @@ class Draft:
             self._data, self._tree, self._changed = b"", _UNREAD, False
         else:
             with suppress(LookupError, TypeError):
-                del self._holder(path, make=False)[path.parts[-1]]
+                del self._holder(path)[path.parts[-1]]
             # Also when nothing was found: of a repeated name only the last was looked into, and only that may go out.
             self._changed = True
 
-    def _holder(self, path: Path, make: bool) -> Any:
+    def _holder(self, path: Path, make: bool = False) -> Any:
         """The object or array that holds the path's last part."""
-        node = self.tree
-        for part in path.parts[:-1]:
+        node = self.tree if self._tree is _UNREAD else self._tree
+        for part in path.parents:
             child = node.setdefault(part, {}) if make and type(node) is dict and type(part) is str else node[part]
-            if type(child) is Raw and isinstance(opened := _opened(child), dict | list):
-                child = node[part] = opened
+            if type(child) is Raw:
+                child = node[part] = opened(child)
             node = child
-        if type(node) is not (list if type(path.parts[-1]) is int else dict):
+        if type(node) is not path.holder_type:
             raise TypeError
         return node
-
-
-def _opened(raw: Raw) -> Any:
-    try:
-        return as_either(raw)
-    except ValueError as error:
-        raise StepFailed(f"the body is not usable JSON: {error}") from None
 
 
 def parsed(node: Any) -> Any:

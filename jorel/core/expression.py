@@ -4,39 +4,57 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
-from functools import cache
-from hashlib import sha256
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from jorel.core.body import as_value, checked_json
+from msgspec import Raw
+
+from jorel.core.cel.reasons import OPTIONAL, compile_reason, failure_reason
+from jorel.core.cel.source import code_of, with_ordered_maps
 from jorel.core.draft import Draft, Path, as_json, parsed
+from jorel.core.json_text import REPLACEMENT, to_json
 from jorel.core.message import Message
 from jorel.core.steps.base import StepFailed
 from jorel.core.times import from_datetime, parse_due, parse_instant, to_datetime
 
+if TYPE_CHECKING:
+    from jorel.core.cel.values import Originals
+
 _VARIABLE = re.compile(r"(?<![\w])(attributes|data|is_json|text|publish_time|ordering_key)\b")
 _FIELD = re.compile(r"\bdata\b(?:\.([A-Za-z_]\w*+)(?!\s*\())?")
 _PLAIN_PATH = re.compile(r"""[a-z_]+(\.[A-Za-z_]\w*|\[\d+\]|\["[^"\\]*"\]|\['[^'\\]*'\])*""")
-_COMPILE_ERROR = re.compile(r"<input>:\d+:(\d+): (.*)")
+_ROUNDING = re.compile(r"math\.(round|floor|ceil|trunc)\b")
+_ARITHMETIC = re.compile(r"[-+*/]")
+_NEEDS_ORIGINALS = re.compile(r"toJson|fromJson|_keysInOrder|_written")
 
 
 class Expression:
     def __init__(self, source: str, *types: str) -> None:
         """Raises ValueError if it does not compile, or can never be of one of the CEL `types`."""
+        from jorel.core.cel import environment, values  # large, and a config with no expression should not pay for it
+
+        self._environment, self._values = environment, values
         self.source = source = source.strip()
         try:
-            self._program = _environment().compile(source)
+            self._program = environment.ENVIRONMENT.compile(source)
         except RuntimeError as error:
-            raise ValueError(_explain(source, str(error))) from None
-        gives = self._program.return_type().name().partition("<")[0].lower()
+            raise ValueError(f"{source!r} is not valid CEL: {compile_reason(source, str(error))}") from None
+        full_type = self._program.return_type().name()
+        self.gives_optional = "optional_type" in full_type
+        gives = full_type.partition("<")[0].lower()
         if types and gives not in (*types, "dyn"):
-            raise ValueError(f"{source!r} gives a value of type {gives}, and this needs {' or '.join(types)}")
+            wrong_type = f"{source!r} gives a value of type {gives}, and this needs {' or '.join(types)}"
+            raise ValueError(f"{source!r}: {OPTIONAL}" if gives == "optional_type" else wrong_type)
+        rewritten, code = with_ordered_maps(source), code_of(source)
+        if rewritten != source:
+            # Rewriting can take an expression past the parser's limit of depth. It then runs as it was written.
+            with suppress(RuntimeError):
+                self._program = environment.ENVIRONMENT.compile(rewritten)
+        self._needs_originals = bool(_NEEDS_ORIGINALS.search(rewritten))
+        self._rounds, self._computes = bool(_ROUNDING.search(code)), bool(_ARITHMETIC.search(code))
         # Found in the text, so these may name more than is used, and never less.
         self._variables = set(_VARIABLE.findall(source))
         fields = _FIELD.findall(source)
         self._fields = set(fields) if all(fields) else None
-        self._error = _cel().Type.ERROR
-        self.path: Path | None = None
         self.is_constant = not self._variables
         self.value: Callable[[Draft], Any] = self._evaluate  # a part of the body comes as Raw
         if self.is_constant:
@@ -47,12 +65,12 @@ class Expression:
             self.value = lambda _: constant
         elif _PLAIN_PATH.fullmatch(source):
             with suppress(ValueError):
-                self.path = path = Path.parse(source)
+                path = Path.parse(source)
                 self.value = lambda draft: draft.get(path)
 
     def of(self, message: Message) -> Any:
         value = self.value(Draft(message))
-        return parsed(value) if self.path else value
+        return parsed(value) if type(value) is Raw else value
 
     def holds(self, message: Message) -> bool:
         if type(value := self.of(message)) is not bool:
@@ -81,27 +99,60 @@ class Expression:
                 variables[name] = self._read(name, draft)
             except StepFailed as failure:
                 unreadable = failure  # it matters only if the expression gets that far: `is_json && data.paid`
+        if self._needs_originals:
+            originals = self._originals(draft, variables)
+            token = self._environment.originals.set(originals)
+            try:
+                value = self._run(variables, unreadable)
+            finally:
+                self._environment.originals.reset(token)
+        else:
+            originals, value = None, self._run(variables, unreadable)
+        if type(value) is bool or self._is_final(value):
+            return value
+        restored = (originals or self._originals(draft, variables)).restored(value)
+        return as_json(restored) if type(restored) is str else restored  # only JSON can hold half a surrogate pair
+
+    def _run(self, variables: dict[str, Any], unreadable: StepFailed | None, is_retry: bool = False) -> Any:
         try:
             result = self._program.eval(data=variables)
             value = result.plain_value()
-        except (RuntimeError, ValueError, OverflowError) as error:
-            raise StepFailed(f"{self.source!r}: {error}") from None
-        if type(value) is str and result.type() == self._error:
-            if unreadable and "Key not found" not in value:
-                raise unreadable
-            hint = " (guard an optional field with has())" if value.startswith("NOT_FOUND") else ""
-            raise StepFailed(f"{self.source!r}: {value.partition(': ')[2]}{hint}")
-        return value
+        except (RuntimeError, ValueError, OverflowError, SystemError) as error:
+            raise StepFailed(f"{self.source!r}: {failure_reason(self.source, f'UNKNOWN: {error}', None)}") from None
+        if type(value) is not str or result.type() != self._environment.Type.ERROR:
+            return value
+        # The body holds a huge integer, read or not. That is too rare to search each body for.
+        if "out of range for 'data" in value and not is_retry:
+            return self._run(self._values.for_interpreter(variables), unreadable, is_retry=True)
+        if unreadable and "Key not found" not in value:
+            raise unreadable
+        raise StepFailed(f"{self.source!r}: {failure_reason(self.source, value, variables.get('data'))}")
+
+    def _is_final(self, value: Any) -> bool:
+        """Whether the interpreter cannot have changed how the value was written."""
+        if type(value) is str:
+            return REPLACEMENT not in value
+        if type(value) is float:
+            return self._computes
+        return value is None or isinstance(value, (int, bytearray, datetime, timedelta))
+
+    def _originals(self, draft: Draft, variables: dict[str, Any]) -> "Originals":
+        return self._values.Originals(
+            lambda: to_json(self._body(draft, as_json) if "data" in variables else None), self._rounds
+        )
+
+    def _body(self, draft: Draft, convert: Callable[[Any], Any]) -> Any:
+        """The part of it that the expression names."""
+        tree = draft.tree
+        if self._fields is None or type(tree) is not dict:
+            return convert(tree)
+        return {field: convert(tree[field]) for field in self._fields if field in tree}
 
     def _read(self, name: str, draft: Draft) -> Any:
         match name:
             case "data":
-                tree = draft.tree
-                if self._fields is None or type(tree) is not dict:
-                    data = parsed(tree)
-                else:
-                    data = {field: parsed(tree[field]) for field in self._fields if field in tree}
-                return _whole(data) if b"\\u0000" in draft.data else data
+                value = self._body(draft, parsed)
+                has_nul = b"\\u0000" in draft.data
             case "is_json":
                 with suppress(StepFailed):
                     return draft.tree is not None
@@ -109,78 +160,9 @@ class Expression:
             case "publish_time":
                 return to_datetime(draft.message.publish_time)
             case "attributes":
-                return _whole(draft.attributes) if "\0" in "".join(draft.attributes.values()) else draft.attributes
+                value = draft.attributes
+                has_nul = "\0" in "".join(value.values())
             case _:
-                return _whole(getattr(draft, name))
-
-
-def _whole(value: Any) -> Any:
-    """The interpreter cuts a Python string short at a NUL, but not a protobuf one."""
-    if isinstance(value, dict):
-        return dict(zip(value, map(_whole, value.values()), strict=True))
-    if isinstance(value, list):
-        return list(map(_whole, value))
-    if isinstance(value, str) and "\0" in value:
-        from google.protobuf.wrappers_pb2 import StringValue
-
-        return StringValue(value=value)
-    return value
-
-
-def _explain(source: str, error: str) -> str:
-    found = _COMPILE_ERROR.search(error)
-    reason = found[2].replace(" (in container '')", "") if found else error.partition("\n")[0]
-    if re.search(r"attributes\.\w+-\w", source):
-        reason += "; write a name with a hyphen as attributes['message-type']"
-    elif "undeclared reference" in reason and re.fullmatch(r"[\w -]+", source):
-        reason += f"""; values are CEL, so text needs quotes of its own: '"{source}"'"""
-    return f"{source!r} is not valid CEL: {reason}"
-
-
-def _cel() -> Any:
-    from cel_expr_python import cel  # large, and a config with no expression should not pay for it
-
-    return cel
-
-
-@cache
-def _environment() -> Any:
-    from cel_expr_python.ext import ext_bindings, ext_encoders, ext_lists, ext_math, ext_optional, ext_strings
-
-    cel = _cel()
-    types = cel.Type
-
-    scalars = ["NULL", "BOOL", "INT", "UINT", "DOUBLE", "STRING", "BYTES", "TIMESTAMP", "DURATION"]
-
-    def function(name: str, gives: Any, takes: list[str], work: Callable[[Any], Any]) -> Any:
-        overloads = [cel.Overload(f"{name}_{kind}", gives, [getattr(types, kind)], impl=work) for kind in takes]
-        return cel.FunctionDecl(name, overloads)
-
-    return cel.NewEnv(
-        variables={
-            "attributes": types.Map(types.STRING, types.STRING),
-            "data": types.DYN,
-            "is_json": types.BOOL,
-            "text": types.STRING,
-            "publish_time": types.TIMESTAMP,
-            "ordering_key": types.STRING,
-        },
-        extensions=[
-            ext_bindings.ExtBindings(),
-            ext_encoders.ExtEncoders(),
-            ext_lists.ExtLists(),
-            ext_math.ExtMath(),
-            ext_optional.ExtOptional(),
-            ext_strings.ExtStrings(),
-        ],
-        functions=[
-            function("sha256", types.STRING, ["STRING", "BYTES"], _sha256),
-            # One overload for each type, since one that takes DYN never matches.
-            function("toJson", types.STRING, [*scalars, "LIST", "MAP"], lambda value: bytes(as_json(value)).decode()),
-            function("fromJson", types.DYN, ["STRING"], lambda text: _whole(checked_json(text.encode(), as_value))),
-        ],
-    )
-
-
-def _sha256(value: str | bytes) -> str:
-    return sha256(value.encode() if isinstance(value, str) else value).hexdigest()
+                value = getattr(draft, name)
+                has_nul = "\0" in value
+        return self._values.for_interpreter(value) if has_nul else value

@@ -8,11 +8,11 @@ from msgspec import Raw
 
 from jorel.core.body import as_object, checked_json
 from jorel.core.draft import as_text
+from jorel.core.json_text import BOM, well_formed
 from jorel.core.limits import flaw
 from jorel.core.message import Message
 from jorel.core.steps.base import StepFailed
 
-BOM = b"\xef\xbb\xbf"
 KEYS = ["data", "data-base64", "attributes", "ordering-key"]
 
 
@@ -53,7 +53,7 @@ def message_of(fields: dict[str, Raw], attributes: dict[str, str]) -> Message:
         own = as_object(fields.get("attributes", b"{}"))
     except ValueError:
         raise ValueError('attributes must be an object, such as {"delay": "5m"}') from None
-    attributes = attributes | {name: as_text(value) for name, value in own.items()}
+    attributes = attributes | {well_formed(name): as_text(value) for name, value in own.items()}
     message = Message(data, attributes, as_text(fields.get("ordering-key", "")))
     if reason := flaw(message):
         raise ValueError(f"Pub/Sub would refuse this message: {reason}")

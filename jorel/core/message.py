@@ -8,6 +8,8 @@ from typing import Any, Self
 from msgspec import Struct, json
 from msgspec.structs import replace
 
+from jorel.core.json_text import BOM, as_value
+
 DELAY = "delay"
 DELIVER_AT = "deliver-at"
 MESSAGE_TYPE = "message-type"
@@ -42,7 +44,7 @@ class Message(Struct, array_like=True, omit_defaults=True, gc=False):
         return self.position[10:].decode()
 
     def json(self) -> Any:
-        return json.decode(self.data)
+        return as_value(self.data.removeprefix(BOM))
 
     def with_data(self, data: bytes) -> Self:
         return replace(self, data=data)

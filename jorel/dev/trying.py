@@ -8,7 +8,8 @@ from msgspec import Raw
 
 from jorel.config import Config
 from jorel.core.draft import as_text
-from jorel.core.json_form import BOM, KEYS, as_message_fields, content, fields_of, message_of
+from jorel.core.json_form import KEYS, as_message_fields, content, fields_of, message_of
+from jorel.core.json_text import BOM
 from jorel.core.plan import StepTrace
 from jorel.core.times import TEN_YEARS, format_duration, format_instant, from_datetime, parse_duration, to_datetime
 from jorel.dev.testing import START

@@ -13,7 +13,8 @@ from typing import BinaryIO
 from jorel.core.attributes import UNREADABLE
 from jorel.core.body import as_object
 from jorel.core.bookmark import Bookmark
-from jorel.core.json_form import BOM, read_message
+from jorel.core.json_form import read_message
+from jorel.core.json_text import BOM
 from jorel.core.limits import shortened
 from jorel.core.message import Message, position
 from jorel.edges.inbox import BATCH_BYTES, BATCH_MESSAGES, Inbox

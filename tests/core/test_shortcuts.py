@@ -14,26 +14,25 @@ values = st.recursive(
     st.none() | st.integers() | texts, lambda inner: st.lists(inner) | st.dictionaries(texts, inner), max_leaves=6
 )
 objects = st.dictionaries(st.sampled_from(["from", "to", "100%"]) | texts, values, max_size=4)
-CONSTANT = {"data['100%']": '"%b"'}
 
 
 def outcome(assignments, body):
     run = simulate(
         pipeline({"topic-name": "out", "steps": [{"set": assignments}]}), on_time(published(1, 0, data=body))
     )
-    return [json.loads(output.data, object_pairs_hook=list) for output in run.outputs], [
-        each.reason for each in run.dead
-    ]
+    return [json.dumps(json.loads(output.data)) for output in run.outputs], len(run.dead)
 
 
-@given(objects | values, st.sampled_from([None, 1]), st.sampled_from([CONSTANT, {"data.to": "data.from"} | CONSTANT]))
-@example({}, None, CONSTANT)
-@example({"from": "x" * 900}, 1, {"data.to": "data.from"})
-@example({"from": 1}, None, {"data.to": "data.from", "data.again": "data.to"})
-@example({"a": 1}, None, {"data['\"']": "1"})
-def test_appending_fields_equals_setting_them(value, indent, assignments):
+@given(objects | values, st.sampled_from([None, 1]))
+@example({"from": "x" * 900}, 1)
+@example({"to": 1, "from": 2}, None)
+def test_a_plain_path_and_a_constant_give_what_the_interpreter_gives(value, indent):
     body = f" {json.dumps(value, indent=indent)}\n".encode()
-    assert outcome(assignments, body) == outcome(assignments | {"ordering_key": '""'}, body)
+    expected = [], 1
+    if isinstance(value, dict) and "from" in value:
+        expected = [json.dumps(value | {"to": value["from"], "100%": "%b"})], 0
+    assert outcome({"data.to": "data.from", "data['100%']": '"%b"'}, body) == expected
+    assert outcome({"data.to": "(data.from)", "data['100%']": 'is_json ? "%b" : ""'}, body) == expected
 
 
 def depth(value):

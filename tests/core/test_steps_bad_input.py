@@ -67,6 +67,11 @@ def test_splits_within_splits_are_limited_together():
     assert not run.outputs and "over 40,000,000 bytes" in reasons(run)[0]
 
 
+def test_a_constant_set_on_each_element_counts_towards_the_limit():
+    run = through(f"- split: data\n- set: {{data.note: \"'{'x' * 5_000}'\"}}", [{"n": 1}] * 10_000)
+    assert not run.outputs and "over 40,000,000 bytes" in reasons(run)[0]
+
+
 def test_a_zip_bomb_that_understates_its_size_is_not_unzipped_whole():
     with memory_under(70):
         run = through("- decode: gzip", MEGABYTE_OF_ZEROS * 2_000, gzip.compress(b"good"))

@@ -1,14 +1,14 @@
 """Steps that drop messages or change their parts: filter, set and delete."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
-from jorel.core.draft import Draft, Path
+from jorel.core.draft import Draft, Path, as_json
 from jorel.core.expression import Expression
 from jorel.core.message import AGGREGATION_ID, KEY_PREFIX_BYTES, MESSAGE_TYPE, Message, key_of
 from jorel.core.plan import Outcome, Plan
-from jorel.core.steps.append import Append
 from jorel.core.steps.base import Step, StepFailed, spend
 
 
@@ -35,27 +35,34 @@ class Set(Step):
         self._rekeys = any(
             path.root == "attributes" and path.parts == (AGGREGATION_ID,) for path, _ in self.assignments
         )
-        self._append = None
-        with suppress(ValueError, StepFailed):
-            self._append = Append(self.assignments)
+        self._values = [(path, _value_for(path, expression)) for path, expression in self.assignments]
 
     def run(self, batch: list[Message], plan: Plan) -> list[Message]:
-        def assign(message: Message) -> Message:
+        passed = []
+        for message in batch:
             draft = Draft(message)
-            for path, expression in self.assignments:
-                draft.set(path, expression.value(draft))
+            for path, value_in in self._values:
+                draft.set(path, value_in(draft))
             result = draft.finished()
             spend(plan, len(result.data) - len(message.data))
             if self._rekeys:
                 result.key = self._key(message, result.attributes[AGGREGATION_ID])
-            return result
-
-        return self._append.run(batch, assign) if self._append else list(map(assign, batch))
+            passed.append(result)
+        return passed
 
     def _key(self, message: Message, aggregation_id: str) -> bytes | None:
         """The type stays the one that the publisher gave, so that its controls can still name the message."""
         given = message.key[KEY_PREFIX_BYTES:].decode() if message.key else message.attributes.get(MESSAGE_TYPE, "")
         return key_of(self.pipeline, given, aggregation_id) if aggregation_id else None
+
+
+def _value_for(path: Path, expression: Expression) -> Callable[[Draft], Any]:
+    """A constant for the body is encoded once. One that has no JSON form fails for each message instead."""
+    if expression.is_constant and path.root == "data":
+        with suppress(StepFailed):
+            constant = as_json(expression.value(Draft(Message(b""))))
+            return lambda _: constant
+    return expression.value
 
 
 @dataclass

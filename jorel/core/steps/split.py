@@ -3,9 +3,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from jorel.core.body import as_array
 from jorel.core.draft import Draft, as_json
 from jorel.core.expression import Expression
+from jorel.core.json_text import opened
 from jorel.core.limits import wire_size
 from jorel.core.message import Message
 from jorel.core.plan import Outcome, Plan
@@ -31,10 +31,8 @@ class Split(Step):
 
 
 def elements(message: Message, array: Any, name: str, plan: Plan) -> list[Message]:
-    try:
-        items = as_array(as_json(array))
-    except ValueError:
-        raise StepFailed(f"{name} is not an array") from None
+    if not isinstance(items := opened(as_json(array)), list):
+        raise StepFailed(f"{name} is not an array")
     if len(items) > MAX_ELEMENTS:
         raise StepFailed(f"{name} has {len(items):,} elements, and the limit is {MAX_ELEMENTS:,}")
     spend(plan, len(items) * (wire_size(message) - len(message.data) + _MESSAGE_BYTES) + sum(map(len, items)))

@@ -32,6 +32,11 @@ class Arithmetic(Reducer):
 
     def measure(self, message: Message) -> tuple[Any, int]:
         text = bytes(as_json(self.number.value(Draft(message)))).decode()
+        if text.startswith('"'):
+            source = self.number.source
+            raise StepFailed(
+                f"{source!r} gives the text {text[:60]}, which is not a number: write int({source}) or double({source})"
+            )
         try:
             usable = len(text) < _MAX_EXPONENT // 4 and abs(Decimal(text).adjusted()) < _MAX_EXPONENT
         except InvalidOperation:

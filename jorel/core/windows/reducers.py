@@ -9,6 +9,7 @@ from typing import Any, Literal
 from msgspec import json
 
 from jorel.core.body import checked_json
+from jorel.core.json_text import BOM
 from jorel.core.limits import MAX_MESSAGE_BYTES, SAFE_BODY_BYTES, wire_size
 from jorel.core.message import Message
 from jorel.core.steps.base import StepFailed
@@ -96,7 +97,7 @@ class Collect(Reducer):
 
     def _item(self, message: Message) -> bytes:
         if self.format == "json":
-            return message.data.strip()
+            return message.data.removeprefix(BOM).strip()
         return json.encode(
             {
                 "data": b64encode(message.data).decode(),
