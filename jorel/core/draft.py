@@ -94,7 +94,9 @@ class Draft:
     def set(self, path: Path, value: Any) -> None:
         if path.root == "data" and path.parts:
             try:
-                self._holder(path, make=True)[path.parts[-1]] = value if type(value) is Raw else as_json(value)
+                is_at_hand = not path.parents and type(self._tree) is path.holder_type
+                holder = self._tree if is_at_hand else self._holder(path, make=True)
+                holder[path.parts[-1]] = value if type(value) is Raw else as_json(value)
             except (LookupError, TypeError):
                 raise StepFailed(f"cannot set {path.source}: the body has another shape") from None
             self._changed = True
@@ -127,7 +129,7 @@ class Draft:
 
     def _holder(self, path: Path, make: bool = False) -> Any:
         """The object or array that holds the path's last part."""
-        node = self.tree if self._tree is _UNREAD else self._tree
+        node = self.tree
         for part in path.parents:
             child = node.setdefault(part, {}) if make and type(node) is dict and type(part) is str else node[part]
             if type(child) is Raw:

@@ -117,6 +117,8 @@ class Expression:
         try:
             result = self._program.eval(data=variables)
             value = result.plain_value()
+            if type(value) is list or type(value) is dict:
+                self._environment.raise_if_incomplete()
         except (RuntimeError, ValueError, OverflowError, SystemError) as error:
             raise StepFailed(f"{self.source!r}: {failure_reason(self.source, f'UNKNOWN: {error}', None)}") from None
         if type(value) is not str or result.type() != self._environment.Type.ERROR:

@@ -54,6 +54,8 @@ def test_what_was_stored_with_a_slip_still_loads():
         ("{'a': 1, 'b': data.?n}", "orValue"),
         ("{'a': 1, 'b': [1, data.?n]}", "orValue"),
         ("toJson(data.?n)", "orValue"),
+        ("toJson([1, data.?n])", "orValue"),
+        ("{'all': data.list.map(each, each.?n), 'at': publish_time}", "orValue"),
         ("publish_time + duration('1d')", "'24h'"),
         ("data.?none.?city.orValue('')", "data.none is null"),
         ("has(data.none.city)", "data.none is null"),
@@ -64,8 +66,9 @@ def test_what_was_stored_with_a_slip_still_loads():
     ],
 )
 def test_the_message_is_a_dead_letter(cel, cause):
-    run = through(f'- set: {{data: "{cel}"}}', {"n": 1, "none": None, "list": [{"n": None}], "huge": 10**20})
-    assert cause in reasons(run)[0]
+    body = {"n": 1, "none": None, "list": [{"n": None}], "huge": 10**20}
+    run = through(f'- set: {{data: "{cel}"}}', *[body] * 50)  # Python checks less in code that has run often
+    assert [cause in reason for reason in reasons(run)] == [True] * 50
 
 
 def test_a_sum_of_text_says_how_to_convert_it():

@@ -29,7 +29,7 @@ READERS = [
     "split: data.list",
     "split: data.list.filter(each, each.n == 1)",
     "for-each: {in: data.list, steps: [set: {data.x: data.n + 1}]}",
-    "window: {type: fixed, size: 1m, key: data.inner.n + 1, time: data.inner.t + 1, allowed-lateness: 0s, format: json}",
+    "window: {type: fixed, size: 1m, key: data.inner.n+1, time: data.inner.t+1, allowed-lateness: 0s, format: json}",
 ]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from ctypes import pythonapi
 from hashlib import sha256
 from typing import Any
 
@@ -17,6 +18,10 @@ from jorel.core.json_text import BOM, as_value
 Type = cel.Type
 originals: ContextVar[Originals] = ContextVar("originals")  # those of the evaluation that is calling a function
 
+# When a list holds an optional, the interpreter leaves a hole in it and an exception pending. Reading the hole crashes
+# the process. A ctypes call raises any pending exception, so call this before looking into a list or a map.
+raise_if_incomplete = pythonapi.PyErr_Occurred
+
 _SCALARS = ["NULL", "BOOL", "INT", "UINT", "DOUBLE", "STRING", "BYTES", "TIMESTAMP", "DURATION"]
 
 
@@ -25,6 +30,7 @@ def _sha256(value: str | bytes) -> str:
 
 
 def _to_json(value: Any) -> str:
+    raise_if_incomplete()
     return bytes(as_json(originals.get().restored(value))).decode()
 
 
@@ -36,10 +42,12 @@ def _from_json(text: str) -> Any:
 
 
 def _keys_in_order(value: dict[Any, Any]) -> Any:
+    raise_if_incomplete()
     return for_interpreter(originals.get().keys_in_order(value))
 
 
 def _written(value: dict[Any, Any] | None, keys: list[Any]) -> bool:
+    raise_if_incomplete()
     if value is None:
         raise ValueError(OPTIONAL)
     originals.get().add_literal(value, keys)

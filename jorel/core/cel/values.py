@@ -111,29 +111,31 @@ class Originals:
         return self._originals[identity]
 
     def _identity(self, value: Any, is_original: bool = False) -> int:
-        # A plain loop and no helper, since a body may be 400 levels deep and Python's stack holds 1,000 calls.
+        """Calls only itself for members, since a body may be 400 levels deep and Python's stack holds 1,000 calls."""
         content: Hashable
-        is_container = isinstance(value, dict | list)
-        if is_container:
+        kind = type(value)
+        if kind is str:
+            content = value if value.isascii() else well_formed(value)
+        elif kind is int:
+            content = value
+        elif kind is dict or kind is list:
             if known := self._containers.get(id(value)):
                 return known[0]
             members = []
-            for member in value.values() if isinstance(value, dict) else value:
+            for member in value.values() if kind is dict else value:
                 members.append(self._identity(member, is_original))
             names = map(well_formed, value) if is_original else value
-            content = frozenset(zip(names, members, strict=True)) if isinstance(value, dict) else (list, *members)
-        elif isinstance(value, str):
-            content = well_formed(value)
-        elif isinstance(value, HugeInteger):
-            content = value.paths[0].encode()
-        else:  # repr tells 1 from 1.0 and from True
-            content = repr(float(bytes(value)) if isinstance(value, Raw) else value).encode()
+            content = frozenset(zip(names, members, strict=True)) if kind is dict else tuple(members)
+        elif kind is HugeInteger:
+            content = int(value.paths[0])
+        else:  # as bytes, since Python takes 1.0 and True for 1
+            content = repr(float(bytes(value)) if kind is Raw else value).encode()
         identity = self._identities.setdefault(content, len(self._identities))
         if is_original:
             originals = self._originals[identity]
-            originals.append(value)
-            if value is not originals[0] and value != originals[0]:
+            if originals and value != originals[0]:
                 self._in_doubt.add(identity)
-        elif is_container:
+            originals.append(value)
+        elif kind is dict or kind is list:
             self._containers[id(value)] = identity, value
         return identity
