@@ -13,11 +13,16 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 from jorel.config.load import parse_config
-from jorel.core.message import Message, position
+from jorel.core.envelope import Envelope, position
+from jorel.core.receipts import PUBSUB_DRIFT, Origin
+from jorel.core.routing import route_batch
+from jorel.core.steps.base import StepContext
 from jorel.dev.cluster import Cluster
-from jorel.store import health, startup
-from jorel.store.database import Database
-from jorel.store.ingest import ingest
+from jorel.store.db import startup
+from jorel.store.db.connections import Database
+from jorel.store.ingest import progress
+from jorel.store.ingest.batches import ingest
+from jorel.store.pipelines.route_versions import RouteVersions
 
 BODY_BYTES = 200
 BATCH = 5_000
@@ -34,15 +39,15 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // (2**20 if sys.pl
 async def fill(url: str, count: int) -> None:
     async with aclosing(Database(url)) as database:
         await startup.upgrade(database)
-        await database.run(health.register, PIPELINE)
+        await database.run(progress.register, PIPELINE)
         for first in range(0, count, BATCH):
             now = database.now()
             inputs = [
-                Message(os.urandom(BODY_BYTES), {"delay": str(3600 + n % 3600)}, "", now, position(now, str(n)))
+                Envelope(os.urandom(BODY_BYTES), {"delay": str(3600 + n % 3600)}, "", now, position(now, str(n)))
                 for n in range(first, min(first + BATCH, count))
             ]
-            positions = [each.position for each in inputs]
-            await database.run(ingest, PIPELINE, "ingress", positions, PIPELINE.plan(inputs, now))
+            for routed in route_batch(PIPELINE, inputs, StepContext(now)):
+                await database.run(ingest, RouteVersions(PIPELINE), Origin("ingress", PUBSUB_DRIFT), routed)
 
 
 def measure(command: str, file: Path, url: str) -> None:

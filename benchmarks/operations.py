@@ -20,13 +20,19 @@ from pathlib import Path
 import httpx
 import uvicorn
 
-from jorel.admin.api import create_api
 from jorel.config import parse_config
-from jorel.core.message import Message, position
+from jorel.core.envelope import Envelope, position
+from jorel.core.receipts import PUBSUB_DRIFT, Origin
+from jorel.core.routing import route_batch
+from jorel.core.steps.base import StepContext
 from jorel.dev.cluster import Cluster
-from jorel.store import health, ledger, startup
-from jorel.store.database import Database
-from jorel.store.ingest import ingest
+from jorel.store import stats
+from jorel.store.db import startup
+from jorel.store.db.connections import Database
+from jorel.store.ingest import progress
+from jorel.store.ingest.batches import ingest
+from jorel.store.pipelines.route_versions import RouteVersions
+from jorel.web.api import create_api
 
 WAITING, DEAD, BATCH, ROUTES, TRIES = 1_000_000, 100_000, 2_000, 4, 10
 CONFIG = f"""
@@ -41,7 +47,7 @@ PIPELINE = parse_config(CONFIG).pipeline
 async def seed(database: Database) -> None:
     """Bodies of 200 bytes, due over a day. A fifth have a key, and one key is in every batch."""
     await startup.upgrade(database)
-    await database.run(health.register, PIPELINE)
+    await database.run(progress.register, PIPELINE)
     draw = random.Random(1)
     for start in range(0, WAITING + DEAD, BATCH):
         now, batch = database.now(), []
@@ -51,10 +57,11 @@ async def seed(database: Database) -> None:
                 attributes["delay"] = str(draw.randrange(0, 86_400, 10))
             if not number % 5:
                 attributes["aggregation-id"] = f"order-{number}" if number % BATCH else "hot"
-            batch.append(Message(b"x" * 200, attributes, "", now, position(now, str(number))))
-        await database.run(ingest, PIPELINE, "seed", [each.position for each in batch], PIPELINE.plan(batch, now))
+            batch.append(Envelope(b"x" * 200, attributes, "", now, position(now, str(number))))
+        for routed in route_batch(PIPELINE, batch, StepContext(now)):
+            await database.run(ingest, RouteVersions(PIPELINE), Origin("seed", PUBSUB_DRIFT), routed)
         if not (start + BATCH) % (25 * BATCH):
-            await database.run(ledger.fold, 0)
+            await database.run(stats.fold, 0)
 
 
 async def measure(database: Database, folder: Path) -> None:

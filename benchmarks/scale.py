@@ -38,8 +38,8 @@ async def _multiply(stage, times):
             for number in range(1, times):
                 connection.execute(
                     """
-                    INSERT INTO outbox (lane, due, place, position, message)
-                    SELECT lane, due + %(later)s, int8send(due + %(later)s) || substr(place, 9), position, message
+                    INSERT INTO outbox (lane, due, sort_key, position, message)
+                    SELECT lane, due + %(later)s, int8send(due + %(later)s) || substr(sort_key, 9), position, message
                     FROM seed
                     """,
                     {"later": number * 30 * 86_400_000_000 // times},

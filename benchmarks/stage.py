@@ -16,9 +16,9 @@ import psutil
 import psycopg
 from google.pubsub_v1 import types
 
+from jorel.connectors.pubsub.wire import Code
 from jorel.dev.broker import Broker, Refusal
 from jorel.dev.cluster import Cluster, free_port
-from jorel.pubsub.wire import Code
 
 PROJECT = "projects/jorel-test-project"
 CONFIG = """

@@ -29,29 +29,29 @@ _HOMES = {
     "Config": "jorel.config",
     "load_config": "jorel.config",
     "parse_config": "jorel.config",
-    "DeadLetter": "jorel.core.plan",
-    "Engine": "jorel.library",
-    "Result": "jorel.library",
-    "Sent": "jorel.core.simulator",
+    "DeadLetter": "jorel.core.effects",
+    "Engine": "jorel.simulator.engine",
+    "Result": "jorel.simulator.engine",
+    "Sent": "jorel.simulator.outbox",
     "Message": "jorel.core.message",
-    "migrates_settings": "jorel.core.migrators",
-    "migrates_state": "jorel.core.migrators",
+    "migrates_settings": "jorel.core.plugin_versions",
+    "migrates_state": "jorel.core.plugin_versions",
     "ReducerPlugin": "jorel.core.plugins",
     "StepPlugin": "jorel.core.plugins",
     "SinkPlugin": "jorel.core.plugins",
     "SourcePlugin": "jorel.core.plugins",
-    "Refused": "jorel.core.edges",
+    "Refused": "jorel.core.destination",
 }
 
 if TYPE_CHECKING:
     from jorel.config import Config, load_config, parse_config
-    from jorel.core.edges import Refused
+    from jorel.core.destination import Refused
+    from jorel.core.effects import DeadLetter
     from jorel.core.message import Message
-    from jorel.core.migrators import migrates_settings, migrates_state
-    from jorel.core.plan import DeadLetter
+    from jorel.core.plugin_versions import migrates_settings, migrates_state
     from jorel.core.plugins import ReducerPlugin, SinkPlugin, SourcePlugin, StepPlugin
-    from jorel.core.simulator import Sent
-    from jorel.library import Engine, Result
+    from jorel.simulator.engine import Engine, Result
+    from jorel.simulator.outbox import Sent
 else:
 
     def __getattr__(name: str) -> object:

@@ -322,4 +322,88 @@ ALTER TABLE jorel.tally_changes ALTER changes SET STORAGE EXTERNAL;
 
 INSERT INTO jorel.alembic_version (version_num) VALUES ('0001') RETURNING jorel.alembic_version.version_num;
 
+-- Running upgrade 0001 -> 0002
+
+ALTER TABLE jorel.catalog ADD COLUMN owner_before TEXT;
+
+ALTER TABLE jorel.catalog ADD COLUMN version_before INTEGER;
+
+UPDATE jorel.catalog SET owner_before = owner, version_before = version, owner = 'api', version = NULL;
+
+UPDATE jorel.alembic_version SET version_num='0002' WHERE jorel.alembic_version.version_num = '0001';
+
+-- Running upgrade 0002 -> 0003
+
+COMMENT ON COLUMN jorel.pipelines.clock IS 'The time for which input has been read, by which receipts and marks age';
+
+ALTER TABLE jorel.pipelines RENAME clock TO dedup_clock;
+
+ALTER TABLE jorel.leases RENAME sequences TO order_groups;
+
+ALTER TABLE jorel.receipts ADD COLUMN converted BOOLEAN;
+
+UPDATE jorel.alembic_version SET version_num='0003' WHERE jorel.alembic_version.version_num = '0002';
+
+-- Running upgrade 0003 -> 0004
+
+UPDATE jorel.catalog SET owner = owner_before, version = version_before WHERE owner_before IS NOT NULL AND version IS NULL;
+
+ALTER TABLE jorel.catalog DROP COLUMN owner_before;
+
+ALTER TABLE jorel.catalog DROP COLUMN version_before;
+
+ALTER TABLE jorel.catalog RENAME TO registry;
+
+ALTER INDEX jorel.catalog_pkey RENAME TO registry_pkey;
+
+ALTER TABLE jorel.pipelines RENAME beat_at TO reported_at;
+
+ALTER TABLE jorel.routes RENAME next_slot TO next_send;
+
+ALTER TABLE jorel.lanes RENAME topic TO destination;
+
+ALTER TABLE jorel.outbox RENAME place TO sort_key;
+
+ALTER TABLE jorel.outbox RENAME sequence TO order_group;
+
+ALTER TABLE jorel.dead_letters RENAME place TO resume_at;
+
+ALTER TABLE jorel.handovers RENAME arrival TO effects;
+
+ALTER TABLE jorel.keys DROP COLUMN latest;
+
+ALTER TABLE jorel.keys DROP COLUMN version;
+
+ALTER TABLE jorel.keys DROP COLUMN takeovers;
+
+ALTER TABLE jorel.keys DROP COLUMN until;
+
+ALTER TABLE jorel.keys DROP COLUMN after;
+
+ALTER TABLE jorel.keys DROP COLUMN newest;
+
+ALTER TABLE jorel.receipts DROP COLUMN converted;
+
+ALTER TABLE jorel.outbox ADD COLUMN exempt BYTEA;
+
+COMMENT ON COLUMN jorel.outbox.exempt IS 'Controls up to this position do not reach it';
+
+CREATE INDEX outbox_by_series ON jorel.outbox (series) WHERE series IS NOT NULL;
+
+ALTER TABLE jorel.handovers ADD COLUMN messages INTEGER DEFAULT 1 NOT NULL;
+
+UPDATE jorel.handovers SET effects = decode('9191', 'hex') || effects;
+
+COMMENT ON TABLE jorel.receipts IS 'Inputs that have taken effect, neighbours sharing a row; received is by dedup_clock';
+
+COMMENT ON TABLE jorel.dedup_ids IS 'Hashes of the jorel-dedup-ids that are taken; received is by the pipeline''s dedup_clock';
+
+COMMENT ON TABLE jorel.keys IS 'Each key''s control marks and open windows; idle_since is by the pipeline''s dedup_clock';
+
+COMMENT ON TABLE jorel.leases IS 'What is in flight: the sort keys from first to last or, in an ordered lane, these order groups';
+
+COMMENT ON TABLE jorel.handovers IS 'What windows have fired, on its way to keys that the timer did not hold';
+
+UPDATE jorel.alembic_version SET version_num='0004' WHERE jorel.alembic_version.version_num = '0003';
+
 COMMIT;

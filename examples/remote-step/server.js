@@ -5,7 +5,7 @@ import protoLoader from "@grpc/proto-loader";
 
 const [
   address = "127.0.0.1:50051",
-  proto = fileURLToPath(new URL("../../jorel/edges/step.proto", import.meta.url)),
+  proto = fileURLToPath(new URL("../../jorel/connectors/step.proto", import.meta.url)),
 ] = process.argv.slice(2);
 
 // Returns the message's outputs: none drops it, and several split it.

@@ -1,5 +1,6 @@
 """The `jorel` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -48,6 +49,9 @@ def main() -> None:
     # gRPC's own logs would repeat each retry of an outage that Jor-El reports once.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    # What the locale cannot print is escaped, as Python does already on standard error.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except JorelError as error:

@@ -12,13 +12,12 @@ commands = typer.Typer()
 @commands.command()
 def check(config: ConfigPath = DEFAULT_CONFIG, pipeline: Chosen = None) -> None:
     """Report every mistake in the config, or show its routes."""
-    from jorel.config.graph import sends_to
+    from jorel.core.destination import Topic
 
     chosen, rows = all_pipelines(config, pipeline), []
     for each in chosen:
-        for route, spec in zip(each.pipeline.routes, [*each.file.routing, each.file.default], strict=True):
-            typed = {"default": spec.source}
-            others = {f"{kind}:{name}" for kind in ("pipeline", "sink") for _, name in sends_to(kind, (), typed)}
+        for route in each.pipeline.routes:
+            others = [str(destination) for destination in route.destinations if not isinstance(destination, Topic)]
             sends = ", ".join([*route.topics, *sorted(others)])
             rows.append([each.name, route.name, ", ".join(route.types) or None, sends])
     print(f"{printable(pipeline if is_path(pipeline) else config)} is valid.")
@@ -29,7 +28,7 @@ def check(config: ConfigPath = DEFAULT_CONFIG, pipeline: Chosen = None) -> None:
 @commands.command()
 def test(config: ConfigPath = DEFAULT_CONFIG, pipeline: Chosen = None) -> None:
     """Run the config's tests on a virtual clock, with no database or Pub/Sub."""
-    from jorel.dev.testing import run_test
+    from jorel.simulator.config_tests import run_test
 
     chosen, path, failed = all_pipelines(config, pipeline), pipeline if is_path(pipeline) else config, 0
     tests = [(loaded, index) for loaded in chosen for index in range(len(loaded.file.tests))]
@@ -50,6 +49,6 @@ def test(config: ConfigPath = DEFAULT_CONFIG, pipeline: Chosen = None) -> None:
 @commands.command()
 def schema() -> None:
     """Print the config's JSON Schema, for editors."""
-    from jorel.config.schema import ConfigFile
+    from jorel.config.schema.file import ConfigFile
 
     print_json({"$schema": "https://json-schema.org/draft/2020-12/schema", **ConfigFile.model_json_schema()})

@@ -11,8 +11,8 @@ from jorel.cli.terminal import counted, parse_attributes, print_json, print_tabl
 from jorel.errors import JorelError
 
 if TYPE_CHECKING:
-    from jorel.admin.dead_letters import DeadLetterView, Replayed, Selection
-    from jorel.store.database import Database
+    from jorel.operations.dead_letters import DeadLetterView, Replayed, Selection
+    from jorel.store.db.connections import Database
 
 commands = typer.Typer(help="List, show, replay or purge messages that could not go on.", no_args_is_help=True)
 
@@ -31,7 +31,7 @@ def list_(
     as_json: AsJson = False,
 ) -> None:
     """List dead letters, oldest first."""
-    from jorel.admin.dead_letters import PageQuery, page
+    from jorel.operations.dead_letters import PageQuery, page
 
     async def work(database: Database) -> tuple[list[DeadLetterView], str | None]:
         letters: list[DeadLetterView] = []
@@ -66,7 +66,7 @@ def list_(
 @commands.command()
 def show(letter_id: Annotated[int, typer.Argument(metavar="ID")], as_json: AsJson = False) -> None:
     """Show one dead letter, whole."""
-    from jorel.admin import dead_letters
+    from jorel.operations import dead_letters
 
     letter = with_database(lambda database: dead_letters.show(database, letter_id)).model_dump(mode="json")
     if as_json:
@@ -96,9 +96,9 @@ def replay(
     from rich.console import Console
     from rich.progress import Progress
 
-    from jorel.admin import dead_letters
-    from jorel.admin.pipelines import finder
     from jorel.config import load_config
+    from jorel.operations import dead_letters
+    from jorel.operations.pipelines import finder
 
     with refusing_bad_input():
         which = _selection(ids, pipeline, route, reason, everything)
@@ -131,7 +131,7 @@ def purge(
     yes: Yes = False,
 ) -> None:
     """Delete dead letters for good."""
-    from jorel.admin import dead_letters
+    from jorel.operations import dead_letters
 
     with refusing_bad_input():
         which = _selection(ids, pipeline, route, reason, everything)
@@ -146,7 +146,7 @@ def purge(
 def _selection(
     ids: list[int] | None, pipeline: str | None, route: str | None, reason: str | None, everything: bool
 ) -> Selection:
-    from jorel.admin.dead_letters import Selection
+    from jorel.operations.dead_letters import Selection
 
     if not (ids or pipeline or route is not None or reason or everything):
         raise JorelError("say which dead letters: give ids, --route, --reason, --pipeline or --all")
@@ -155,7 +155,7 @@ def _selection(
 
 async def _agreed(database: Database, which: Selection, verb: str, yes: bool) -> tuple[Selection, int]:
     """The selection, held to what is there now, and its size. It asks first, unless the user named each one."""
-    from jorel.admin.dead_letters import count
+    from jorel.operations.dead_letters import count
 
     found = await count(database, which)
     if which.ids:

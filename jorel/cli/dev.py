@@ -49,13 +49,13 @@ def dev(
     import asyncio
     import secrets
 
-    from jorel.admin.server import admin_side, listen
     from jorel.cli.live import run_until_stopped
     from jorel.config import load_config
     from jorel.config.settings import Settings
     from jorel.dev import workspace
     from jorel.dev.stack import STARTER_CONFIG, local_postgres, local_pubsub
     from jorel.service.replica import run_replica
+    from jorel.web.beside import admin_side, listen
 
     if config_path == DEFAULT_CONFIG and not config_path.exists():
         config_path = STARTER_CONFIG
@@ -98,8 +98,8 @@ def setup(config_path: ConfigPath = DEFAULT_CONFIG, pipeline: Chosen = None) -> 
     """
     import asyncio
 
+    from jorel.connectors.pubsub.wire import open_channel
     from jorel.dev.resources import create_resources
-    from jorel.pubsub.wire import open_channel
 
     chosen = all_pipelines(config_path, pipeline)
 

@@ -1,4 +1,4 @@
-"""Seeing what is stored, and steering it."""
+"""Commands that show what is stored, and act on it."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from jorel.cli.terminal import counted, print_json
 from jorel.errors import JorelError
 
 if TYPE_CHECKING:
-    from jorel.admin.routes import Rerouted
-    from jorel.admin.waiting import Waiting
-    from jorel.store.database import Database
+    from jorel.operations.routes import Rerouted
+    from jorel.operations.waiting import Waiting
+    from jorel.store.db.connections import Database
 
 commands = typer.Typer()
 
@@ -26,8 +26,8 @@ Route = Annotated[str, typer.Argument(metavar="ROUTE", help="The route's name.")
 @commands.command()
 def status(pipeline: InPipeline = None, as_json: AsJson = False) -> None:
     """Show for each route what waits, what is overdue and what is dead."""
-    from jorel.admin.status import status
     from jorel.cli import reports
+    from jorel.operations.status import status
 
     found = with_database(lambda database: status(database, pipeline))
     if as_json:
@@ -47,8 +47,8 @@ def waiting(
     as_json: AsJson = False,
 ) -> None:
     """List waiting messages, soonest first, and then open windows."""
-    from jorel.admin.waiting import WaitingQuery, waiting
     from jorel.cli import reports
+    from jorel.operations.waiting import WaitingQuery, waiting
 
     async def work(database: Database) -> tuple[list[Waiting], str | None]:
         items: list[Waiting] = []
@@ -81,8 +81,8 @@ def trace(
     as_json: AsJson = False,
 ) -> None:
     """Tell what happened to an id's messages, and what of them waits."""
-    from jorel.admin.trace import TraceQuery, trace
     from jorel.cli import reports
+    from jorel.operations.trace import TraceQuery, trace
 
     story = with_database(
         lambda database: trace(database, TraceQuery(id=key_id, type=message_type, pipeline=pipeline, limit=limit))
@@ -102,9 +102,9 @@ def trace(
 @commands.command()
 def cancel(key_id: Id, message_type: Type = None, pipeline: InPipeline = None, as_json: AsJson = False) -> None:
     """Drop a key's waiting messages."""
-    from jorel.admin import controls
-    from jorel.admin.inputs import KeyName
     from jorel.cli import reports
+    from jorel.operations import controls
+    from jorel.operations.inputs import KeyName
 
     done = with_database(
         lambda database: controls.cancel(database, KeyName(id=key_id, type=message_type, pipeline=pipeline))
@@ -121,9 +121,9 @@ def flush(
     as_json: AsJson = False,
 ) -> None:
     """Send a key's waiting messages now, or fire all of a route's windows."""
-    from jorel.admin import controls, routes
-    from jorel.admin.inputs import KeyName, RouteName
     from jorel.cli import reports
+    from jorel.operations import controls, routes
+    from jorel.operations.inputs import KeyName, RouteName
 
     if key_id is not None and route is None:
         done = with_database(
@@ -150,9 +150,9 @@ def resume(route: Route, pipeline: InPipeline = None) -> None:
 
 
 def _set_paused(route: str, pipeline: str | None, paused: bool) -> None:
-    from jorel.admin import routes
-    from jorel.admin.inputs import RouteName
     from jorel.cli import reports
+    from jorel.operations import routes
+    from jorel.operations.inputs import RouteName
 
     reports.paused(
         with_database(lambda database: routes.set_paused(database, RouteName(route=route, pipeline=pipeline), paused))
@@ -169,8 +169,8 @@ def reroute(
     as_json: AsJson = False,
 ) -> None:
     """Move the messages that wait for one topic, sink or pipeline to another."""
-    from jorel.admin import routes
     from jorel.cli import reports
+    from jorel.operations import routes
 
     async def work(database: Database) -> Rerouted:
         order = routes.Reroute(old=old, new=new, route=route, pipeline=pipeline)

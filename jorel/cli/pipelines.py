@@ -13,14 +13,14 @@ from jorel.errors import JorelError
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from jorel.admin.pipeline_plan import PipelineChange
-    from jorel.admin.pipelines import Changed, PipelineView
+    from jorel.operations.pipeline_plan import PipelineChange
+    from jorel.operations.pipelines import Changed, PipelineView
 
 commands = typer.Typer(help="See every pipeline, and change the managed ones with no restart.", no_args_is_help=True)
 
 
 def _checked_name(name: str) -> str:
-    from jorel.config.values import pipeline_name
+    from jorel.config.schema.values import pipeline_name
 
     try:
         return pipeline_name(name)
@@ -36,7 +36,7 @@ File = Annotated[Path, typer.Argument(metavar="FILE")]
 @commands.command("list")
 def list_(as_json: AsJson = False) -> None:
     """List pipelines, the file's and the managed ones."""
-    from jorel.admin.pipelines import listing
+    from jorel.operations.pipelines import listing
 
     found = with_database(listing)
     if as_json:
@@ -64,8 +64,8 @@ def apply(
     as_json: AsJson = False,
 ) -> None:
     """Create a managed pipeline, or its next version."""
-    from jorel.admin import pipelines
     from jorel.config.load import document_of, load_config, read_file
+    from jorel.operations import pipelines
 
     source, own = read_file(file), load_config(config)
     document_of(source, str(file))
@@ -79,8 +79,8 @@ def apply(
 @commands.command()
 def rollback(name: Name, version: Version = None, config: ConfigPath = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """Apply an earlier version as a new one: by default, the one before."""
-    from jorel.admin import pipelines
     from jorel.config import load_config
+    from jorel.operations import pipelines
 
     own = load_config(config)
     _print(with_database(lambda database: pipelines.rollback(database, own, name, version)), as_json)
@@ -96,7 +96,7 @@ def _print(done: Changed, as_json: bool) -> None:
 @commands.command()
 def show(name: Name, version: Version = None, as_json: AsJson = False) -> None:
     """Print a managed pipeline's document."""
-    from jorel.admin import pipelines
+    from jorel.operations import pipelines
 
     shown = with_database(lambda database: pipelines.show(database, name, version))
     if as_json:
@@ -109,7 +109,7 @@ def show(name: Name, version: Version = None, as_json: AsJson = False) -> None:
 @commands.command()
 def history(name: Name, as_json: AsJson = False) -> None:
     """List a managed pipeline's versions, newest first."""
-    from jorel.admin import pipelines
+    from jorel.operations import pipelines
 
     versions = with_database(lambda database: pipelines.history(database, name))
     if as_json:
@@ -122,7 +122,7 @@ def history(name: Name, as_json: AsJson = False) -> None:
 @commands.command()
 def release(name: Name) -> None:
     """Hand a managed pipeline to the config file, which must hold it already."""
-    from jorel.admin import pipelines
+    from jorel.operations import pipelines
 
     with_database(lambda database: pipelines.release(database, name))
     print(f"Pipeline {name} now belongs to the config file.")
@@ -135,7 +135,7 @@ def delete(
     as_json: AsJson = False,
 ) -> None:
     """Stop a pipeline, and delete all that it has stored."""
-    from jorel.admin import pipeline_delete
+    from jorel.operations import pipeline_delete
 
     gone = with_database(lambda database: pipeline_delete.delete(database, name, force=force))
     if as_json:
@@ -147,9 +147,9 @@ def delete(
 @commands.command()
 def plan(file: File, config: ConfigPath = DEFAULT_CONFIG, as_json: AsJson = False) -> None:
     """Show what a managed pipeline's document, or a new config file, would change and leave behind."""
-    from jorel.admin.pipeline_plan import plan_file, plan_managed
     from jorel.config.load import load_config, read_file
     from jorel.config.managed import is_managed, parse_managed
+    from jorel.operations.pipeline_plan import plan_file, plan_managed
 
     if is_managed(source := read_file(file), str(file)):
         proposed = parse_managed(source, own := load_config(config), str(file))
@@ -178,10 +178,10 @@ def _plan_lines(pipeline: PipelineChange) -> Iterator[str]:
 @commands.command()
 def graph(config: ConfigPath = DEFAULT_CONFIG) -> None:
     """Print the pipelines as Mermaid: those in the database or, if none is set, those of the config file."""
-    from jorel.admin import pipeline_graph
     from jorel.config import load_config
     from jorel.config.outline import outline_of
     from jorel.config.settings import Settings
+    from jorel.operations import pipeline_graph
 
     if Settings().postgres_url:
         print(with_database(pipeline_graph.graph))

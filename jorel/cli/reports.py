@@ -10,11 +10,11 @@ from jorel.cli.terminal import counted, print_table, printable
 from jorel.core.times import SECOND, format_duration
 
 if TYPE_CHECKING:
-    from jorel.admin.controls import Cancelled, Controlled, Flushed
-    from jorel.admin.routes import Paused, Rerouted, RouteFlushed
-    from jorel.admin.status import Status
-    from jorel.admin.trace import Trace
-    from jorel.admin.waiting import Waiting
+    from jorel.operations.controls import Cancelled, Controlled, Flushed
+    from jorel.operations.routes import Paused, Rerouted, RouteFlushed
+    from jorel.operations.status import Status
+    from jorel.operations.trace import Trace
+    from jorel.operations.waiting import Waiting
 
 _LONG_TRANSACTION_SECONDS = 60
 

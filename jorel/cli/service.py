@@ -23,9 +23,9 @@ def run(config: ConfigPath = DEFAULT_CONFIG) -> None:
     loaded, settings = load_config(config), Settings()
     url = settings.require_postgres_url()
 
-    from jorel.admin.server import admin_side, listen
     from jorel.cli.live import run_until_stopped
     from jorel.service.replica import run_replica
+    from jorel.web.beside import admin_side, listen
 
     listener = None if settings.http_port is None else listen(settings.http_host, settings.http_port)
     beside = partial(admin_side, listener, settings.admin_token)
@@ -41,14 +41,17 @@ def migrate(
     from contextlib import aclosing
 
     from jorel.config.settings import Settings
-    from jorel.store.database import Database
-    from jorel.store.migrate import create_tables_sql
-    from jorel.store.startup import upgrade
-    from jorel.store.version import REVISION
+    from jorel.store.db.connections import Database
+    from jorel.store.db.migrate import create_tables_sql
+    from jorel.store.db.revision import REVISION
+    from jorel.store.db.startup import upgrade
+
+    def show(what: str, done: int, total: int) -> None:
+        print(f"Upgrading the tables, {what}: {done:,} of {total:,}", file=sys.stderr, flush=True)
 
     async def apply() -> bool:
         async with aclosing(Database(Settings().require_postgres_url())) as database:
-            return await upgrade(database)
+            return await upgrade(database, show)
 
     if sql:
         print(create_tables_sql(), end="")

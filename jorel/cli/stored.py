@@ -12,7 +12,7 @@ import typer
 from jorel.errors import JorelError
 
 if TYPE_CHECKING:
-    from jorel.store.database import Database
+    from jorel.store.db.connections import Database
 
 T = TypeVar("T")
 
@@ -24,8 +24,8 @@ def with_database(work: Callable[[Database], Awaitable[T]]) -> T:
     from contextlib import aclosing
 
     from jorel.config.settings import Settings
-    from jorel.store.database import Database
-    from jorel.store.startup import require_current
+    from jorel.store.db.connections import Database
+    from jorel.store.db.startup import require_current
 
     async def run() -> T:
         async with aclosing(Database(Settings().require_postgres_url())) as database:
@@ -40,7 +40,7 @@ def with_database(work: Callable[[Database], Awaitable[T]]) -> T:
 def refusing_bad_input() -> Iterator[None]:
     from pydantic import ValidationError
 
-    from jorel.admin.inputs import first_problem
+    from jorel.operations.inputs import first_problem
 
     try:
         yield

@@ -1,4 +1,4 @@
-"""Printing. Whatever came from a message passes through `printable`, so it cannot steer the terminal."""
+"""Printing. Whatever came from a message passes through `printable`, so it cannot control the terminal."""
 
 import json
 from collections.abc import Iterable, Sequence

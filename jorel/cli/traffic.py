@@ -46,10 +46,10 @@ def publish(
     """Send one message to the ingress topic."""
     import asyncio
 
+    from jorel.connectors.pubsub.wire import open_channel
     from jorel.core import limits
     from jorel.core import message as names
     from jorel.dev.traffic import send
-    from jorel.pubsub.wire import open_channel
 
     config = one_pipeline(config_path, pipeline)
     named = {
@@ -91,11 +91,13 @@ def _body(data: str, file: Path | None) -> bytes:
 
 
 def _warn_of_dead_letter(pipeline: "Pipeline", message: "Message") -> None:
-    from jorel.core.message import position
+    from jorel.core.envelope import published
+    from jorel.core.routing import route_batch
+    from jorel.core.steps.base import StepContext
 
-    message.publish_time = now = time.time_ns() // 1000
-    message.position = position(now, "0")
-    for letter in pipeline.plan([message], now).dead:
+    now = time.time_ns() // 1000
+    [routed] = route_batch(pipeline, [published(message, now, "0")], StepContext(now))
+    for letter in routed.effects.dead:
         print(f"With this config it becomes a dead letter: {printable(letter.reason)}", file=sys.stderr)
 
 
@@ -114,9 +116,9 @@ def receive(
     import asyncio
 
     from jorel.cli.live import message_line, run_until_stopped
+    from jorel.connectors.pubsub.wire import open_channel
     from jorel.dev.resources import subscriptions_named
     from jorel.dev.tap import Tap
-    from jorel.pubsub.wire import open_channel
 
     subscriptions = subscriptions_named(all_pipelines(config_path, pipeline), names or [])
     seconds = None if timeout is None else _seconds("--timeout", timeout)
@@ -185,11 +187,11 @@ def load(
     import asyncio
 
     from jorel.cli.live import run_until_stopped
+    from jorel.connectors.pubsub.wire import open_channel
     from jorel.dev.load.destinations import aggregating_type
     from jorel.dev.load.plan import Plan
     from jorel.dev.load.report import lines
     from jorel.dev.load.run import Load
-    from jorel.pubsub.wire import open_channel
 
     config, wait = one_pipeline(config_path, pipeline), _seconds("--patience", patience)
     plan = Plan(

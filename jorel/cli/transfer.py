@@ -18,9 +18,9 @@ from jorel.cli.terminal import counted
 from jorel.errors import JorelError
 
 if TYPE_CHECKING:
-    from jorel.admin.original import Imported
+    from jorel.operations.original import Imported
     from jorel.store.backup import Snapshot
-    from jorel.store.database import Database
+    from jorel.store.db.connections import Database
 
 commands = typer.Typer()
 
@@ -92,9 +92,10 @@ def import_original(
     from rich.console import Console
     from rich.progress import Progress
 
-    from jorel.admin import original
     from jorel.config import load_config
     from jorel.core.times import parse_instant
+    from jorel.operations import original
+    from jorel.store.original import connected
 
     pipeline = load_config(config).pipeline
     try:
@@ -104,15 +105,15 @@ def import_original(
 
     async def work(database: Database) -> tuple[Imported, int]:
         done, console = original.Imported(), Console(stderr=True)
-        async with original.connected((source or database.url).strip()) as connection:
-            as_of = None if yes else await original.snapshot(connection)
-            if total := await original.count(connection):
+        async with connected((source or database.url).strip()) as connection:
+            as_of = None if yes else await connection.snapshot()
+            if total := await connection.count():
                 confirm(f"Move {total:,} rows out of the original's table? The original must be stopped.", yes)
             with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
                 task = progress.add_task("Moving", total=total)
                 async for done in original.move(connection, database, pipeline, published, as_of):
                     progress.update(task, completed=done.moved + done.stored_before)
-            return done, await original.count(connection)
+            return done, await connection.count()
 
     done, left = with_database(work)
     table = f"has gained {counted(left, 'row')}: stop the original, and run this again" if left else "is empty"

@@ -27,7 +27,7 @@ def try_(
 
     A line is a body, or {"data": ..., "attributes": {...}, "at": "5m"}, {"wait": "1h"} or {"flush": true}.
     """
-    from jorel.dev.trying import try_lines
+    from jorel.simulator.trying import try_lines
 
     events, failed = [], False
     for event in try_lines(one_pipeline(config, pipeline), sys.stdin.buffer, parse_attributes(attribute or [])):

@@ -1,3 +1,5 @@
+"""Loading a config file: from its text to checked pipelines, or to the list of its problems."""
+
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -9,9 +11,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from jorel.config.build import build_pipeline
-from jorel.config.document import MAX_BYTES, Document, Location, Unreadable, read_document
-from jorel.config.graph import (
+from jorel.config.build.routes import build_pipeline
+from jorel.config.reading.document import MAX_BYTES, Document, Location, Unreadable, read_document
+from jorel.config.reading.graph import (
     DEFAULT_PIPELINE,
     FILE_ONLY,
     Sections,
@@ -20,10 +22,11 @@ from jorel.config.graph import (
     sink_problems,
     source_problems,
 )
-from jorel.config.problems import Problem, routing_problems, schema_problems
-from jorel.config.schedules import schedule_problems
-from jorel.config.schema import ConfigFile, PipelineSpec
-from jorel.config.values import nearest, resource_path
+from jorel.config.reading.problems import Problem, routing_problems, schema_problems
+from jorel.config.schema.file import ConfigFile, PipelineSpec
+from jorel.config.schema.schedules import schedule_problems
+from jorel.config.schema.values import nearest, resource_path
+from jorel.core.destination import Topic
 from jorel.core.pipeline import Pipeline
 from jorel.errors import JorelError
 
@@ -69,9 +72,9 @@ class Config:
 
     @property
     def topics(self) -> list[str]:
-        routes = [self.pipeline.default, *self.pipeline.routing]
-        topics = [*(topic for route in routes for topic in route.topics), self.pipeline.dead_letter_topic]
-        return [topic for topic in dict.fromkeys(topics) if topic]
+        routes, copies = [self.pipeline.default, *self.pipeline.routing], self.pipeline.dead_letter_topic
+        topics = [topic for route in routes for topic in route.topics]
+        return list(dict.fromkeys([*topics, copies.path] if copies else topics))
 
 
 def read_file(path: str | os.PathLike[str], advice: str = "") -> bytes:
@@ -133,7 +136,7 @@ def section_problems(section: Any) -> list[Problem]:
 
 
 def loop_problems(config: Config, at: Location = ()) -> Iterator[Problem]:
-    if config.subscription and config.pipeline.dead_letter_topic == config.ingress_topic:
+    if config.subscription and config.pipeline.dead_letter_topic == Topic(config.ingress_topic):
         reason = "dead-letter-topic is this pipeline's ingress topic, so dead letters would loop: name another topic"
         yield (*at, "dead-letter-topic"), reason
 

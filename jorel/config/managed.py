@@ -1,19 +1,20 @@
 """A managed pipeline's document: one pipeline's section, with its name."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
 
-from jorel.config.build import build_pipeline
-from jorel.config.document import Document, as_yaml
-from jorel.config.expressions import STORED
-from jorel.config.graph import sends_to, unknown_names
+from jorel.config.build.plugin_settings import migrate_settings
+from jorel.config.build.routes import build_pipeline
 from jorel.config.load import Config, document_of, loop_problems, refuse, section_problems
-from jorel.config.migrating import migrate_settings
-from jorel.config.problems import schema_problems
-from jorel.config.schema import PipelineSpec
-from jorel.config.values import PipelineName
+from jorel.config.reading.document import Document, as_yaml
+from jorel.config.reading.graph import sends_to, unknown_names
+from jorel.config.reading.problems import schema_problems
+from jorel.config.schema.expressions import STORED
+from jorel.config.schema.file import PipelineSpec
+from jorel.config.schema.values import PipelineName
 
 
 class ManagedSpec(PipelineSpec):
@@ -42,7 +43,7 @@ def _checked(document: Document, file: Config, name: str, stored: bool = False) 
         problems += schema_problems(error)
     refuse(document, name, problems)
     pipeline = build_pipeline(spec.name, spec.project_id or root.project_id, spec)
-    pipeline.refusals = root.allow.refusals
+    pipeline = replace(pipeline, refusals=root.allow.refusals)
     configs: dict[str, Config] = {}
     configs[spec.name] = Config(root, spec, pipeline, document.line, configs)
     refuse(document, name, loop_problems(configs[spec.name]))

@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from jorel.config.graph import FILE_ONLY, cycle_in, describe_cycle, sends_to
 from jorel.config.load import Config
+from jorel.config.reading.graph import FILE_ONLY, cycle_in, describe_cycle, sends_to
 
 _NOT_SETTINGS = (*FILE_ONLY, "name", "default", "routing", "tests")
 

@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 
+from jorel.core.effects import Control
+from jorel.core.envelope import Envelope
 from jorel.core.limits import is_googles
 from jorel.core.message import AGGREGATION_ID, CONTROL, DELAY, DELIVER_AT, Message
-from jorel.core.plan import Control
 from jorel.core.times import SECOND, TEN_YEARS, is_in_1970, is_number, parse_duration, parse_instant, to_datetime
 
 UNREADABLE = "jorel-unreadable"  # a source's reason for not making a proper message of what it read
@@ -22,15 +23,14 @@ def is_reserved(name: str) -> bool:
     return name in (DELAY, DELIVER_AT) or name.startswith("jorel-") or is_googles(name)
 
 
-def own_due(message: Message) -> int | None:
+def own_due(message: Message | Envelope) -> int | None:
     """The later of the message's `delay` and `deliver-at`."""
-    attributes, published = message.attributes, message.publish_time
-    dues = []
+    attributes, published, due = message.attributes, message.publish_time, None
     if DELAY in attributes:
-        dues.append(_read(DELAY, attributes[DELAY], parse_duration, published, published))
+        due = _read(DELAY, attributes[DELAY], parse_duration, published, published)
     if DELIVER_AT in attributes:
-        dues.append(_read(DELIVER_AT, attributes[DELIVER_AT], parse_instant, 0, published))
-    return max(0, *dues) if dues else None
+        due = max(due or 0, _read(DELIVER_AT, attributes[DELIVER_AT], parse_instant, 0, published))
+    return due if due is None or due > 0 else 0
 
 
 def _read(name: str, text: str, parse: Callable[[str], int], origin: int, published: int) -> int:
@@ -64,12 +64,12 @@ def _unit_slip(name: str, value: int, published: int) -> str:
     return ": the unit is seconds"
 
 
-def check_readable(message: Message) -> None:
+def check_readable(message: Envelope) -> None:
     if UNREADABLE in message.attributes:
         raise BadInput(message.attributes[UNREADABLE])
 
 
-def control_of(message: Message) -> Control | None:
+def control_of(message: Message | Envelope) -> Control | None:
     text = message.attributes.get(CONTROL)
     if text is None:
         return None
@@ -84,7 +84,7 @@ def control_of(message: Message) -> Control | None:
     return control
 
 
-def no_time(message: Message, route: str) -> BadInput:
+def no_time(message: Envelope, route: str) -> BadInput:
     slip = _slip(message.attributes, [DELAY, DELIVER_AT, CONTROL])
     return BadInput(f"no {DELAY} or {DELIVER_AT} attribute, and route {route!r} gives no time of its own{slip}")
 

@@ -1,11 +1,14 @@
 """One pipeline's output as the input of another."""
 
-from jorel.core.message import DELAY, OUTPUT_ID, Message, position
+from jorel.core.envelope import Envelope, position_following
+from jorel.core.message import DELAY, OUTPUT_ID
+from jorel.core.receipts import Origin
+
+FEEDS = Origin("pipeline:")
 
 
-def as_input(output: Message) -> Message:
-    """Published when it fell due, under its jorel-id, so that a repeat is known as a redelivery."""
-    attributes = {DELAY: "0", **output.attributes}
-    return Message(
-        output.data, attributes, output.ordering_key, output.due, position(output.due, attributes[OUTPUT_ID])
-    )
+def as_input(output: Envelope) -> Envelope:
+    """It is published when it could first go out, and its id is its jorel-id, so a repeat is known as a redelivery."""
+    published = max(output.due, output.publish_time)
+    position = position_following(output.position, published, output.attributes[OUTPUT_ID])
+    return Envelope(output.data, {DELAY: "0", **output.attributes}, output.ordering_key, published, position)

@@ -6,12 +6,12 @@ from typing import Any
 
 from msgspec import Raw
 
-from jorel.core.body import as_object, checked_json
-from jorel.core.draft import as_text
+from jorel.core.expressions.body import as_object, checked_json
+from jorel.core.expressions.editor import as_text
+from jorel.core.failure import StepFailed
 from jorel.core.json_text import BOM, well_formed
 from jorel.core.limits import flaw
 from jorel.core.message import Message
-from jorel.core.steps.base import StepFailed
 
 KEYS = ["data", "data-base64", "attributes", "ordering-key"]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from jorel.core.envelope import Envelope
 from jorel.core.message import Message
 
 MAX_REQUEST_BYTES = 10_000_000
@@ -39,7 +40,7 @@ def attribute_flaw(name: str, value: str) -> str | None:
     return None
 
 
-def flaw(message: Message) -> str | None:
+def flaw(message: Message | Envelope) -> str | None:
     """Why Pub/Sub would refuse the message, if it would."""
     if len(message.attributes) > MAX_ATTRIBUTES:
         return f"it has {len(message.attributes)} attributes, and Pub/Sub allows {MAX_ATTRIBUTES}"
@@ -50,7 +51,7 @@ def flaw(message: Message) -> str | None:
     return next(filter(None, map(attribute_flaw, message.attributes, message.attributes.values())), None)
 
 
-def wire_size(message: Message) -> int:
+def wire_size(message: Message | Envelope) -> int:
     """At least the bytes that the message takes in a request."""
     attributes = message.attributes
     text = "".join([*attributes, *attributes.values(), message.ordering_key])

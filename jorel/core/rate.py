@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from jorel.core.times import MILLISECOND, SECOND
 
-# Slots that went unused for longer than this are gone, so a backlog never leaves in a burst.
+# Allowance that went unused for longer than this is gone, so a backlog never leaves in a burst.
 _SAVED_UP = 50 * MILLISECOND
-# A claim reads the clock before it waits for its turn, so its now can be this far behind the last claim's.
+# A claim reads the clock before it waits for the lane's lock, so its now can be this far behind the last claim's.
 _STALE = 10 * SECOND
 
 
@@ -16,12 +16,12 @@ class Rate:
     count: int
     per: int
 
-    def allows(self, next_slot: int, now: int) -> int:
-        return max(0, (now - self._start(next_slot, now)) * self.count // self.per + 1)
+    def allows(self, next_send: int, now: int) -> int:
+        return max(0, (now - self._start(next_send, now)) * self.count // self.per + 1)
 
-    def next_slot(self, next_slot: int, now: int, taken: int) -> int:
-        return self._start(next_slot, now) + math.ceil(taken * self.per / self.count)
+    def next_send(self, next_send: int, now: int, taken: int) -> int:
+        return self._start(next_send, now) + math.ceil(taken * self.per / self.count)
 
-    def _start(self, next_slot: int, now: int) -> int:
-        # A slot further off than a period was set under a slower limit.
-        return now if next_slot > now + self.per + _STALE else max(next_slot, now - _SAVED_UP)
+    def _start(self, next_send: int, now: int) -> int:
+        # A time further off than a period was set under a slower limit.
+        return now if next_send > now + self.per + _STALE else max(next_send, now - _SAVED_UP)

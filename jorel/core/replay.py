@@ -5,48 +5,51 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from jorel.core.message import Message
+from jorel.core.destination import parse_destination
+from jorel.core.effects import DeadLetter, Effects, Stage
+from jorel.core.envelope import Envelope
+from jorel.core.failure import StepFailed
 from jorel.core.pipeline import Pipeline
-from jorel.core.plan import DeadLetter, Destination, Plan, Stage
-from jorel.core.steps.base import StepFailed, isolated, run_steps
-from jorel.core.windows.window import Window
+from jorel.core.routing import route_batch
+from jorel.core.steps.base import StepContext, isolated, run_steps
+from jorel.core.windows.step import WindowStep
 
 
-def plan_replay(letters: Sequence[DeadLetter], pipeline: Callable[[], Pipeline], now: int) -> Plan:
+def replay_effects(letters: Sequence[DeadLetter], pipeline: Callable[[], Pipeline], now: int) -> Effects:
     """Each goes on from where it failed, so that nothing before that point happens twice. Outputs need no config."""
-    plan = Plan(now, replaying=True)
-    inputs = []
-    for letter in sorted(letters, key=lambda letter: letter.message.position):
+    context = StepContext(now, replaying=True)
+    effects, inputs = context.effects, []
+    for letter in sorted(letters, key=lambda letter: letter.envelope.position):
+        message = letter.envelope
         if letter.stage is Stage.OUTPUT:
-            plan.sends[Destination(letter.route, letter.place)].append(letter.message)
+            effects.sends[letter.route, parse_destination(letter.resume_at)].append(message)
         elif letter.stage is Stage.INPUT:
-            inputs.append(letter.message)
+            inputs.append(message)
         elif letter.stage is Stage.REMOTE:
-            if remote := pipeline().remotes_by_name.get(letter.place):
-                remote.run([replace(letter.message, due=max(letter.message.due, now))], plan)
+            if remote := pipeline().remotes_by_name.get(letter.resume_at):
+                remote.run([replace(message, due=max(message.due, now))], context)
             else:
                 reason = f"the config no longer has its remote step in route {letter.route!r}"
-                plan.dead.append(replace(letter, reason=reason))
-        elif letter.place not in pipeline().windows_by_name:
-            # From the start, the steps before its window would change and send it a second time.
-            plan.dead.append(replace(letter, reason=f"the config no longer has its window in route {letter.route!r}"))
+                effects.dead.append(replace(letter, reason=reason))
+        elif window := pipeline().windows_by_name.get(letter.resume_at):
+            _resume(letter, window, context)
         else:
-            _resume(letter, pipeline().windows_by_name[letter.place], plan)
-    if inputs:
-        for part, _ in pipeline().plans(inputs, Plan(now, replaying=True)):
-            plan.adopt(part)
+            # From the start, the steps before its window would change and send it a second time.
+            reason = f"the config no longer has its window in route {letter.route!r}"
+            effects.dead.append(replace(letter, reason=reason))
+    for routed in route_batch(pipeline(), inputs, StepContext(now, replaying=True)) if inputs else ():
+        effects.add(routed.effects)
     # What is overdue falls due now, so that it does not expire for the time that it lay dead.
-    for messages in plan.sends.values():
+    for messages in effects.sends.values():
         messages[:] = [replace(message, due=max(message.due, now)) for message in messages]
-    return plan
+    return effects
 
 
-def _resume(letter: DeadLetter, window: Window, plan: Plan) -> None:
-    def bury(_: Message, failure: StepFailed) -> list[Message]:
-        plan.dead.append(replace(letter, reason=str(failure)))
+def _resume(letter: DeadLetter, window: WindowStep, context: StepContext) -> None:
+    def dead_again(_: Envelope, failure: StepFailed) -> list[Envelope]:
+        context.effects.dead.append(replace(letter, reason=str(failure)))
         return []
 
-    plan.growth = 0
-    isolated(
-        partial(run_steps, [window] if letter.stage is Stage.MEMBER else window.then), [letter.message], plan, bury
-    )
+    context.growth = 0
+    steps = [window] if letter.stage is Stage.MEMBER else window.then
+    isolated(partial(run_steps, steps), [letter.envelope], context, dead_again)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
 
 from jorel.core.cron_fields import HOUR, MINUTE, MONTH, Days
-from jorel.core.message import DELAY, Message, digest, position
+from jorel.core.envelope import Envelope, digest, position
+from jorel.core.message import DELAY
 from jorel.core.times import DAY, from_datetime, to_datetime
 
 _NICKNAMES = {
@@ -103,6 +104,6 @@ class Schedule:
     def after(self, instant: int) -> int | None:
         return self.cron.after(instant, self.zone)
 
-    def message(self, now: int) -> Message:
+    def message(self, now: int) -> Envelope:
         attributes = {DELAY: "0", **self.attributes}
-        return Message(self.data, attributes, "", now, position(now, digest(self.name).hex()[:12]))
+        return Envelope(self.data, attributes, "", now, position(now, digest(self.name).hex()[:12]))

@@ -111,22 +111,22 @@ class Cluster:
 
     def _create(self) -> None:
         # Made aside and then renamed, so that an interrupted first run leaves no half-made cluster.
-        draft, password = self.folder / "draft", secrets.token_hex(16)
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir(0o700)
+        staging, password = self.folder / "staging", secrets.token_hex(16)
+        shutil.rmtree(staging, ignore_errors=True)
+        staging.mkdir(0o700)
         write_private(self._passfile, f"*:*:*:{_ROLE}:{password}\n")
-        write_private(draft / "password", password)
+        write_private(staging / "password", password)
         if self._account:
-            for path in (draft, draft / "password"):
+            for path in (staging, staging / "password"):
                 os.chown(path, self._account.pw_uid, self._account.pw_gid)
-        descriptor = os.open(draft, os.O_RDONLY)
-        place = self._reachable(draft, descriptor)
+        descriptor = os.open(staging, os.O_RDONLY)
+        place = self._reachable(staging, descriptor)
         options = [f"--username={_ROLE}", "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"]
         command = [str(find_programs() / "initdb"), f"--pgdata={place}/data", f"--pwfile={place}/password", *options]
         if self._spawn(command, descriptor).wait():
             raise self._failure("could not create its data")
-        (draft / "data").rename(self._data)
-        shutil.rmtree(draft)
+        (staging / "data").rename(self._data)
+        shutil.rmtree(staging)
 
     def _launch(self) -> None:
         programs = find_programs(int((self._data / "PG_VERSION").read_text()))

@@ -12,12 +12,12 @@ from pathlib import Path
 import structlog
 
 from jorel.config import load_config
+from jorel.connectors.pubsub.wire import open_channel
 from jorel.core.message import Message
 from jorel.dev.resources import output_topics, short_name, subscription_on
 from jorel.dev.stack import local_postgres, local_pubsub
 from jorel.dev.traffic import alongside, read, send, wait_for
 from jorel.errors import JorelError
-from jorel.pubsub.wire import open_channel
 from jorel.service.replica import run_replica
 
 

@@ -7,9 +7,9 @@ from typing import Any
 from google.pubsub_v1 import types
 
 from jorel.config import Config
-from jorel.config.values import resource_path
+from jorel.config.schema.values import resource_path
+from jorel.connectors.pubsub.wire import Channel, Code, RpcError, describe, routing_header
 from jorel.errors import JorelError
-from jorel.pubsub.wire import Channel, Code, RpcError, describe, routing_header
 
 
 def short_name(path: str) -> str:

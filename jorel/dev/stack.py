@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from jorel.config import Config
+from jorel.connectors.pubsub.wire import open_channel
 from jorel.dev.broker import Broker
 from jorel.dev.cluster import Cluster
 from jorel.dev.resources import create_resources
-from jorel.pubsub.wire import open_channel
 
 STARTER_CONFIG = Path(__file__).with_name("starter.yaml")
 

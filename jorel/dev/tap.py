@@ -7,10 +7,7 @@ from typing import Any
 
 from google.pubsub_v1 import types
 
-from jorel.core.message import Message, position
-from jorel.dev.traffic import alongside, wait_for
-from jorel.errors import JorelError
-from jorel.pubsub.wire import (
+from jorel.connectors.pubsub.wire import (
     AcknowledgeRequest,
     Channel,
     Code,
@@ -19,6 +16,9 @@ from jorel.pubsub.wire import (
     describe,
     routing_header,
 )
+from jorel.core.message import Message
+from jorel.dev.traffic import alongside, wait_for
+from jorel.errors import JorelError
 
 _BATCH = 500
 
@@ -68,4 +68,4 @@ class Tap:
 
 def _message(raw: Any) -> Message:
     published = raw.publish_time.ToMicroseconds()
-    return Message(raw.data, dict(raw.attributes), raw.ordering_key, published, position(published, raw.message_id))
+    return Message(raw.data, dict(raw.attributes), raw.ordering_key, published, raw.message_id)

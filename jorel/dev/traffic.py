@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any
 
 from jorel.config import Config
+from jorel.connectors.pubsub.publisher import Publisher
+from jorel.connectors.pubsub.subscriber import Subscriber
+from jorel.connectors.pubsub.wire import Channel
 from jorel.core import limits
-from jorel.core.edges import PublishFailed
+from jorel.core.destination import PublishFailed, Topic
 from jorel.core.message import Message
 from jorel.errors import JorelError
-from jorel.pubsub.publisher import Publisher
-from jorel.pubsub.subscriber import Subscriber
-from jorel.pubsub.wire import Channel
 
 
 async def send(channel: Channel, config: Config, messages: list[Message]) -> None:
@@ -22,7 +22,7 @@ async def send(channel: Channel, config: Config, messages: list[Message]) -> Non
     publisher = Publisher(channel)
     try:
         for request in limits.requests(messages):
-            await publisher.publish(config.ingress_topic, request)
+            await publisher.publish(Topic(config.ingress_topic), request)
     except PublishFailed as error:
         raise JorelError(
             f"cannot publish to {config.ingress_topic}: {error} (is `jorel dev` running, or has `jorel setup` run?)"
@@ -35,9 +35,9 @@ async def read(channel: Channel, subscription: str, handle: Callable[[list[Messa
     running = asyncio.create_task(subscriber.run())
 
     async def drain() -> None:
-        while delivery := await subscriber.take():
-            handle(delivery.messages)
-            subscriber.ack(delivery)
+        while batch := await subscriber.take():
+            handle([each.opened() for each in batch.messages])
+            subscriber.ack(batch)
 
     draining = asyncio.create_task(drain())
     try:

@@ -6,14 +6,16 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
 
-from jorel.core.edges import SINK, Pace, PublishFailed, Refused, Sink
-from jorel.core.message import OUTPUT_ID, Message
+from jorel.connectors.contracts import Pace, Sender
+from jorel.core.destination import PublishFailed, Refused, Sink
+from jorel.core.envelope import Envelope
+from jorel.core.message import OUTPUT_ID
 from jorel.core.times import SECOND
 from jorel.service.storage import Storage
-from jorel.store.claim import LEASE, Lease
-from jorel.store.effects import Applied
-from jorel.store.lanes import LaneKind
-from jorel.store.settle import Result, settle
+from jorel.store.commit import Committed
+from jorel.store.outbox.claim import LEASE, Lease
+from jorel.store.outbox.lanes import LaneKind
+from jorel.store.outbox.settle import Result, settle
 
 
 class Delivery(ABC):
@@ -28,12 +30,12 @@ class Delivery(ABC):
 
     @abstractmethod
     async def _hand_over(self, indexes: list[int]) -> None:
-        """One call, which raises as a sink does."""
+        """One call, which raises as a sender does."""
 
-    async def settle(self, storage: Storage) -> tuple[Applied, int]:
+    async def settle(self, storage: Storage) -> tuple[Committed, int]:
         return await storage.run(settle, self.lease, self.result)
 
-    def outputs(self, indexes: list[int]) -> list[Message]:
+    def outputs(self, indexes: list[int]) -> list[Envelope]:
         return [self.lease.messages[index] for index in indexes]
 
     async def _send_all(self, runs: list[list[int]], pace: Pace) -> None:
@@ -60,7 +62,7 @@ class Delivery(ABC):
             await self._hand_over(indexes)
         except Refused as refusal:
             if len(indexes) == 1:
-                kind = "sink" if self.lease.lane.topic.startswith(SINK) else "topic"
+                kind = "sink" if isinstance(self.lease.lane.destination, Sink) else "topic"
                 self.result.dead[indexes[0]] = f"the {kind} refused it: {refusal}"
             else:
                 await self._send(indexes[: len(indexes) // 2])
@@ -72,20 +74,18 @@ class Delivery(ABC):
 
 
 class Publication(Delivery):
-    def __init__(self, sink: Sink, lease: Lease, asked_at: float) -> None:
+    def __init__(self, sender: Sender, lease: Lease, asked_at: float) -> None:
         super().__init__(lease, asked_at)
-        self._sink = sink
+        self._sender = sender
         for message, output_id in zip(lease.messages, lease.ids, strict=True):
             # Just decoded, so nothing shares them. A replayed output has its id already.
             message.attributes.setdefault(OUTPUT_ID, output_id.hex())
 
     async def publish(self) -> None:
-        pace = self._sink.pace
+        pace = self._sender.pace
         if self.lease.expired:
-            self.result.dead = dict.fromkeys(
-                range(len(self.lease.messages)), "expired: it waited past its route's expires-after"
-            )
-        elif self.lease.lane.kind is LaneKind.ORDERED:
+            return
+        if self.lease.lane.kind is LaneKind.ORDERED:
             by_ordering_key = defaultdict(list)
             for index, message in enumerate(self.lease.messages):
                 by_ordering_key[message.ordering_key].append(index)
@@ -94,4 +94,4 @@ class Publication(Delivery):
             await self._send_all(list(self._in_batches(pace.messages)), pace)
 
     async def _hand_over(self, indexes: list[int]) -> None:
-        await self._sink.publish(self.lease.lane.topic, self.outputs(indexes))
+        await self._sender.publish(self.lease.lane.destination, self.outputs(indexes))

@@ -6,18 +6,18 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from jorel.core.edges import REMOTE, SINK
+from jorel.core.destination import RemoteStep, Sink
 from jorel.core.times import MILLISECOND, SECOND
 from jorel.outage import Outage
 from jorel.service.alarm import Alarm
+from jorel.service.connectors import Connectors
 from jorel.service.delivery import Delivery, Publication
-from jorel.service.edges import Edges
 from jorel.service.running import RunningPipeline
 from jorel.service.storage import Storage
-from jorel.store.claim import FEW_ROWS, LEASE, Lease, Limits, claim
-from jorel.store.effects import Applied
-from jorel.store.lanes import Lane
-from jorel.store.settle import renew
+from jorel.store.commit import Committed
+from jorel.store.outbox.claim import FEW_ROWS, LEASE, Lease, Limits, claim
+from jorel.store.outbox.lanes import Lane
+from jorel.store.outbox.settle import renew
 
 _BATCH_ROWS = 2_000
 _BATCH_BYTES = 3_000_000  # with protobuf's framing, always within one request
@@ -27,7 +27,7 @@ _SQUEEZED_BYTES = 100_000  # what an idle lane may still take while slow topics 
 _LEASES_A_LANE = 4
 _ROUNDS_A_LEASE = 8  # of calls to a named sink, which bounds what a crash repeats and what a cancel misses
 _CLAIMS_AT_ONCE = 3  # leaves connections for ingest, however many lanes fall due together
-_BREATHER = 2 * MILLISECOND  # between claims on a lane that is keeping up, so that a trickle still forms batches
+_CLAIM_GAP = 2 * MILLISECOND  # between claims on a lane that is keeping up, so that a trickle still forms batches
 _RENEW_AFTER = LEASE / SECOND / 4
 
 
@@ -45,11 +45,11 @@ class Dispatcher:
     def __init__(
         self,
         storage: Storage,
-        edges: Edges,
+        connectors: Connectors,
         pipelines: Mapping[str, RunningPipeline],
-        on_settled: Callable[[Delivery, Applied], None],
+        on_settled: Callable[[Delivery, Committed], None],
     ) -> None:
-        self._storage, self._edges, self._on_settled = storage, edges, on_settled
+        self._storage, self._connectors, self._on_settled = storage, connectors, on_settled
         self._pipelines = pipelines
         self._lanes: dict[Lane, _LaneState] = {}
         self._claiming = asyncio.Semaphore(_CLAIMS_AT_ONCE)
@@ -69,7 +69,7 @@ class Dispatcher:
     def expect(self, lane: Lane, due: int | None, retry_at: int | None = None) -> None:
         """Tells of a row in the lane that is due then."""
         if not (state := self._lanes.get(lane)):
-            outage = Outage("publishing", {"route": lane.route, "topic": lane.topic})
+            outage = Outage("publishing", {"route": lane.route, "topic": str(lane.destination)})
             state = self._lanes[lane] = _LaneState(lane, Alarm(self._storage.now), outage)
             self._tasks.create_task(self._serve(state))
         if retry_at is not None and retry_at != state.retry_at:
@@ -77,15 +77,15 @@ class Dispatcher:
             state.alarm.snooze(retry_at)
         state.alarm.set(due)
 
-    async def finish(self, patience: float) -> None:
-        """Claims no more, and settles every lease. Publishes still unanswered after `patience` seconds are given up."""
+    async def finish(self, max_wait: float) -> None:
+        """Claims no more, and settles every lease. Publishes still unanswered after `max_wait` seconds are given up."""
         self._stopping = True
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._until(self._is_idle), patience / 2)
+            await asyncio.wait_for(self._until(self._is_idle), max_wait / 2)
         for delivery in self._deliveries:
             delivery.stopping = True
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._until(self._is_idle), patience / 2)
+            await asyncio.wait_for(self._until(self._is_idle), max_wait / 2)
         for task in self._publishing.values():
             task.cancel()
         await self._until(self._is_idle)
@@ -114,23 +114,24 @@ class Dispatcher:
         limits = Limits(state.rows, _BATCH_BYTES if roomy else _SQUEEZED_BYTES, allow_oversize=roomy)
         if not (running := self._pipelines.get(state.lane.pipeline)):
             return  # its messages wait for a replica that runs it, and knows its limits
-        topic = state.lane.topic
-        if topic.startswith(SINK):
-            pace = self._edges.sink_of(topic).pace
+        destination = state.lane.destination
+        if isinstance(destination, Sink):
+            pace = self._connectors.sender_to(destination).pace
             limits.rows = min(limits.rows, pace.messages * pace.calls * _ROUNDS_A_LEASE)
-        if not topic.startswith(REMOTE) and (route := running.pipeline.routes_by_name.get(state.lane.route)):
+        route = running.pipeline.routes_by_name.get(state.lane.route)
+        if route and not isinstance(destination, RemoteStep):
             limits.rate, limits.expires_after = route.rate, route.expires_after
         asked_at = time.monotonic()
         claimed = await self._storage.run(claim, state.lane, since, limits)
         lease = claimed.lease
         behind = lease and claimed.next_due is not None and claimed.next_due <= lease.claimed
         if claimed.not_before or not behind:
-            state.alarm.snooze(claimed.not_before or max(state.retry_at, self._storage.now() + _BREATHER))
+            state.alarm.snooze(claimed.not_before or max(state.retry_at, self._storage.now() + _CLAIM_GAP))
         state.alarm.set(claimed.next_due)
         if lease:
             # A claim looks at `rows` rows however few of them it takes, so that follows their number and size.
-            most = _BATCH_ROWS if behind or len(lease.places) > FEW_ROWS // 2 else FEW_ROWS
-            state.rows = min(most, 2 + 2 * _BATCH_BYTES * len(lease.places) // (lease.size + 1))
+            most = _BATCH_ROWS if behind or len(lease.sort_keys) > FEW_ROWS // 2 else FEW_ROWS
+            state.rows = min(most, 2 + 2 * _BATCH_BYTES * len(lease.sort_keys) // (lease.size + 1))
             delivery = self._delivery(running, lease, asked_at)
             self._deliveries.add(delivery)
             state.leases += 1
@@ -138,11 +139,11 @@ class Dispatcher:
             self._tasks.create_task(self._deliver(state, delivery))
 
     def _delivery(self, running: RunningPipeline, lease: Lease, asked_at: float) -> Delivery:
-        if not lease.lane.topic.startswith(REMOTE):
-            return Publication(self._edges.sink_of(lease.lane.topic), lease, asked_at)
+        if not isinstance(destination := lease.lane.destination, RemoteStep):
+            return Publication(self._connectors.sender_to(destination), lease, asked_at)
         from jorel.service.remote import RemoteCall
 
-        return RemoteCall(self._storage, running.pipeline, lease, asked_at)
+        return RemoteCall(self._storage, running.routes, destination, lease, asked_at)
 
     async def _deliver(self, state: _LaneState, delivery: Delivery) -> None:
         lease, result = delivery.lease, delivery.result
@@ -153,14 +154,14 @@ class Dispatcher:
             state.outage.failed(result.error)
         elif result.sent:
             state.outage.ended()
-        applied, retry_at = await delivery.settle(self._storage)
+        committed, retry_at = await delivery.settle(self._storage)
         self._deliveries.remove(delivery)
         state.leases -= 1
         self._bytes -= lease.size
         self._changed.set()
-        # Rows that went back are due again, and so may be those that came into the lease's stretch or sequences.
-        self.expect(state.lane, applied.work.get(state.lane), retry_at)
-        self._on_settled(delivery, applied)
+        # Rows that went back are due again, and so may be those that came into the lease's stretch or order groups.
+        self.expect(state.lane, committed.work.get(state.lane), retry_at)
+        self._on_settled(delivery, committed)
 
     async def _renew(self) -> None:
         asked_at = time.monotonic()

@@ -1,4 +1,4 @@
-"""What every replica does on the side: find the others' work, report its health, and prune."""
+"""What every replica does on the side: find the others' work, report its progress, and prune."""
 
 import asyncio
 import itertools
@@ -11,8 +11,11 @@ from jorel.core.times import SECOND
 from jorel.service.dispatch import Dispatcher
 from jorel.service.running import RunningPipeline
 from jorel.service.storage import Storage
-from jorel.store import fire, health, lanes, ledger, settle, upkeep
-from jorel.store.database import Transaction
+from jorel.store import stats, upkeep
+from jorel.store.db.connections import Transaction
+from jorel.store.ingest import progress
+from jorel.store.keys import firing
+from jorel.store.outbox import lanes, settle
 
 log = structlog.get_logger()
 
@@ -20,10 +23,10 @@ Pipelines = Mapping[str, RunningPipeline]
 
 _POLL_EVERY = 0.5
 _SOON = 2 * SECOND
-_BEAT_EVERY = 1.0
+_REPORT_EVERY = 1.0
 _PRUNE_EVERY = 6.0
 _ADD_UP_EVERY = 2.0
-_AGE_EVERY = 30  # turns of adding up
+_AGE_EVERY = 30  # rounds of adding up
 _MINUTES_KEPT = 65
 _GRACE = 2.0  # after an outage, for the holders of leases that ran out during it to settle or renew them
 
@@ -37,7 +40,7 @@ async def poll(storage: Storage, pipelines: Pipelines, dispatcher: Dispatcher) -
         for lane, due, retry_at in await lanes.ready_times(tx):
             dispatcher.expect(lane, due, retry_at)
             times.append(due)
-        for name, wake in await fire.next_wakes(tx):
+        for name, wake in (await firing.next_wakes(tx)).items():
             if wake is not None and (running := pipelines.get(name)):
                 running.timers.alarm.set(wake)
                 times.append(wake)
@@ -50,22 +53,22 @@ async def poll(storage: Storage, pipelines: Pipelines, dispatcher: Dispatcher) -
         await asyncio.sleep(min(max(pause, 5 * (time.monotonic() - started)), 4 * _POLL_EVERY))
 
 
-async def beat(storage: Storage, pipelines: Pipelines) -> None:
+async def report(storage: Storage, pipelines: Pipelines) -> None:
     async def once(tx: Transaction) -> int:
         released = await settle.release_expired(tx) if storage.steady_for > _GRACE else 0
-        await health.beat(tx, {name: running.keeping_up for name, running in pipelines.items()})
+        await progress.report(tx, {name: running.keeping_up for name, running in pipelines.items()})
         return released
 
     while True:
         if released := await storage.run(once):
             log.warning("leases ran out; their messages may go out twice", count=released)
-        await asyncio.sleep(_BEAT_EVERY)
+        await asyncio.sleep(_REPORT_EVERY)
 
 
 async def evict(storage: Storage) -> None:
     """On a loop of its own, since every other may be waiting for the locks that it frees."""
     while True:
-        await asyncio.sleep(2 * _BEAT_EVERY)
+        await asyncio.sleep(2 * _REPORT_EVERY)
         if evicted := await storage.run(upkeep.evict_stalled):
             log.warning("ended the database sessions of a stalled replica", count=evicted)
 
@@ -78,11 +81,11 @@ async def prune(storage: Storage, pipelines: Pipelines) -> None:
 
 async def add_up(storage: Storage) -> None:
     after = 0
-    for turn in itertools.count():
-        if not turn % _AGE_EVERY:
-            await storage.run(ledger.age, _MINUTES_KEPT)
+    for count in itertools.count():
+        if not count % _AGE_EVERY:
+            await storage.run(stats.age, _MINUTES_KEPT)
             after = 0  # for a change that was committed long after it got its id
-        # Starting near the last turn's rows skips the dead ones that a long transaction keeps in the index.
-        first, more = await storage.run(ledger.fold, after)
+        # Starting near the last round's rows skips the dead ones that a long transaction keeps in the index.
+        first, more = await storage.run(stats.fold, after)
         after = after if first is None else first - 1
         await asyncio.sleep(0 if more else _ADD_UP_EVERY)

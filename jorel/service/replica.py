@@ -20,23 +20,27 @@ from jorel.core.message import Message
 from jorel.errors import JorelError
 from jorel.outage import Outage
 from jorel.service import housekeeping
+from jorel.service.connectors import Connectors
 from jorel.service.delivery import Delivery
 from jorel.service.dispatch import Dispatcher
-from jorel.service.edges import Edges
 from jorel.service.running import RunningPipeline
 from jorel.service.storage import Storage
 from jorel.service.supervisor import Supervisor, first_cause
-from jorel.store import startup
-from jorel.store.database import Database, LoginRefused, Unavailable
-from jorel.store.effects import Applied
+from jorel.store.commit import Committed
+from jorel.store.db import startup
+from jorel.store.db.connections import Database, LoginRefused, Unavailable
 
 log = structlog.get_logger()
 
 OnSent = Callable[[str, list[Message]], None]
 Beside = Callable[["Replica"], AbstractAsyncContextManager[object]]
 
-_PUBLISH_PATIENCE = 6.5
+_PUBLISH_WITHIN = 6.5
 _STOP_WITHIN = 8.0
+
+
+def _log_progress(what: str, done: int, total: int) -> None:
+    log.info("upgrading the tables", step=what, done=done, total=total)
 
 
 def stop_on_signals() -> asyncio.Event:
@@ -52,7 +56,7 @@ async def run_replica(
     """`beside` runs from before the database is first reached until the replica has stopped."""
     database = Database(postgres_url)
     replica = Replica(config, database, on_sent)
-    async with aclosing(replica.edges), beside(replica) if beside else nullcontext():
+    async with aclosing(replica.connectors), beside(replica) if beside else nullcontext():
         running, stopped = asyncio.create_task(replica.run()), asyncio.create_task(stop.wait())
         try:
             await asyncio.wait([running, stopped], return_when=asyncio.FIRST_COMPLETED)
@@ -70,10 +74,10 @@ class Replica:
     def __init__(self, config: Config, database: Database, on_sent: OnSent | None) -> None:
         self.config, self.storage = config, Storage(database)
         self.pipelines: dict[str, RunningPipeline] = {}
-        self.observers: list[Callable[[Applied], None]] = []
-        self.edges = Edges(config, self.pipelines, self.storage)
-        self.supervisor = Supervisor(self.storage, config, self.pipelines, self.edges, self._applied)
-        self._dispatcher = Dispatcher(self.storage, self.edges, self.pipelines, self._settled)
+        self.observers: list[Callable[[Committed], None]] = []
+        self.connectors = Connectors(config, self.pipelines, self.storage)
+        self.supervisor = Supervisor(self.storage, config, self.pipelines, self.connectors, self._committed)
+        self._dispatcher = Dispatcher(self.storage, self.connectors, self.pipelines, self._settled)
         self._on_sent = on_sent
         self._started = self._stopping = False
 
@@ -96,7 +100,7 @@ class Replica:
                 tasks.create_task(self.supervisor.run())
                 await self.supervisor.started.wait()
                 tasks.create_task(housekeeping.poll(storage, pipelines, self._dispatcher))
-                tasks.create_task(housekeeping.beat(storage, pipelines))
+                tasks.create_task(housekeeping.report(storage, pipelines))
                 tasks.create_task(housekeeping.prune(storage, pipelines))
                 tasks.create_task(housekeeping.add_up(storage))
                 tasks.create_task(housekeeping.evict(storage))
@@ -115,7 +119,7 @@ class Replica:
         log.info("stopping")
         try:
             async with asyncio.timeout(_STOP_WITHIN):
-                await asyncio.gather(self.supervisor.finish(), self._dispatcher.finish(_PUBLISH_PATIENCE))
+                await asyncio.gather(self.supervisor.finish(), self._dispatcher.finish(_PUBLISH_WITHIN))
         except TimeoutError:
             log.warning("stopped with work in hand; it returns by itself to the subscription or the outbox")
         else:
@@ -125,7 +129,7 @@ class Replica:
         outage = Outage("Postgres")
         while True:
             try:
-                if await startup.upgrade(self.storage.database):
+                if await startup.upgrade(self.storage.database, _log_progress):
                     log.info("the tables are up to date")
             except LoginRefused:
                 raise
@@ -134,17 +138,17 @@ class Replica:
             else:
                 return outage.ended()
 
-    def _applied(self, applied: Applied) -> None:
-        for lane, due in applied.work.items():
+    def _committed(self, committed: Committed) -> None:
+        for lane, due in committed.work.items():
             self._dispatcher.expect(lane, due)
-        if running := self.pipelines.get(applied.pipeline):
-            running.timers.alarm.set(applied.wake)
-        if dead := applied.plan.dead:
+        if running := self.pipelines.get(committed.pipeline):
+            running.timers.alarm.set(committed.wake)
+        if dead := committed.effects.dead:
             log.warning("dead letters; see `jorel dead-letters list`", count=len(dead), route=dead[0].route)
         for observer in self.observers:
-            observer(applied)
+            observer(committed)
 
-    def _settled(self, delivery: Delivery, applied: Applied) -> None:
-        self._applied(applied)
+    def _settled(self, delivery: Delivery, committed: Committed) -> None:
+        self._committed(committed)
         if self._on_sent and (sent := delivery.result.sent):
-            self._on_sent(delivery.lease.lane.topic, delivery.outputs(sent))
+            self._on_sent(str(delivery.lease.lane.destination), [each.opened() for each in delivery.outputs(sent)])

@@ -4,35 +4,38 @@ import asyncio
 from collections.abc import Callable
 
 from jorel.config import Config
-from jorel.core.edges import Source
+from jorel.connectors.contracts import Source
 from jorel.service.ingest import Ingest
 from jorel.service.schedules import run_schedules
 from jorel.service.storage import Storage
 from jorel.service.timers import Timers
-from jorel.store import health, versions
-from jorel.store.effects import Applied
+from jorel.store.commit import Committed
+from jorel.store.ingest import progress
+from jorel.store.pipelines import route_versions
+from jorel.store.pipelines.route_versions import RouteVersions
 
 
 class RunningPipeline:
     def __init__(
-        self, storage: Storage, config: Config, source: Source | None, on_applied: Callable[[Applied], None]
+        self, storage: Storage, config: Config, source: Source | None, on_committed: Callable[[Committed], None]
     ) -> None:
         self.config, self.pipeline, self.source = config, config.pipeline, source
-        self.ingest = Ingest(storage, self.pipeline, on_applied)
-        self.timers = Timers(storage, self.pipeline, on_applied)
-        self._storage, self._on_applied = storage, on_applied
+        self.routes = RouteVersions(self.pipeline)
+        self.ingest = Ingest(storage, self.routes, on_committed)
+        self.timers = Timers(storage, self.routes, on_committed)
+        self._storage, self._on_committed = storage, on_committed
         self._closed = asyncio.Event()
 
     async def register(self) -> None:
-        await self._storage.run(health.register, self.pipeline)
-        await self._storage.run(versions.register, self.pipeline)
+        await self._storage.run(progress.register, self.pipeline)
+        await self._storage.run(route_versions.register, self.pipeline)
 
     async def run(self) -> None:
         """Runs until it is closed, and all that its source delivered is stored and acked."""
         async with asyncio.TaskGroup() as tasks:
             chores = [
                 tasks.create_task(self.timers.run()),
-                tasks.create_task(run_schedules(self._storage, self.pipeline, self._on_applied)),
+                tasks.create_task(run_schedules(self._storage, self.routes, self._on_committed)),
             ]
             if self.source:
                 await self.ingest.read(self.source)

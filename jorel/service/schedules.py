@@ -5,36 +5,38 @@ from collections.abc import Callable
 
 import structlog
 
-from jorel.core.pipeline import Pipeline
 from jorel.core.schedule import Schedule
 from jorel.outage import Outage
 from jorel.service.alarm import Alarm
 from jorel.service.storage import Storage
-from jorel.store import schedules
-from jorel.store.database import first_line
-from jorel.store.effects import Applied
+from jorel.store.commit import Committed
+from jorel.store.db.connections import BrokenQuery, first_line
+from jorel.store.ingest import schedules
+from jorel.store.pipelines.route_versions import RouteVersions
 
 log = structlog.get_logger()
 
 
-async def run_schedules(storage: Storage, pipeline: Pipeline, on_applied: Callable[[Applied], None]) -> None:
+async def run_schedules(storage: Storage, routes: RouteVersions, on_committed: Callable[[Committed], None]) -> None:
     async def keep(schedule: Schedule) -> None:
         alarm, outage = Alarm(storage.now), Outage("a schedule", {"schedule": schedule.name})
         ticked = None
         while True:
             try:
-                ticked, applied = await storage.run(schedules.tick, pipeline, schedule, ticked)
+                ticked, committed = await storage.run(schedules.tick, routes, schedule, ticked)
+            except BrokenQuery:
+                raise
             except Exception as error:  # one schedule's fault must not end the replica
                 await asyncio.sleep(outage.failed(f"{type(error).__name__}: {first_line(error)}"))
                 continue
             outage.ended()
-            if applied:
-                on_applied(applied)
+            if committed:
+                on_committed(committed)
                 log.info("tick", schedule=schedule.name)
             alarm.set(schedule.after(ticked))
             await alarm.wait()
 
-    await storage.run(schedules.register, pipeline)
+    await storage.run(schedules.register, routes.pipeline)
     async with asyncio.TaskGroup() as tasks:
-        for schedule in pipeline.schedules:
+        for schedule in routes.pipeline.schedules:
             tasks.create_task(keep(schedule))

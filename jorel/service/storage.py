@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
 from jorel.outage import Outage
-from jorel.store.database import Database, Transaction, Unavailable
+from jorel.store.db.connections import Database, Transaction, Unavailable
 
 P = ParamSpec("P")
 T = TypeVar("T")

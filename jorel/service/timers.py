@@ -6,34 +6,34 @@ from contextlib import suppress
 
 import structlog
 
-from jorel.core.pipeline import Pipeline
 from jorel.core.times import MILLISECOND, SECOND
 from jorel.outage import Outage
 from jorel.service.alarm import Alarm
 from jorel.service.storage import Storage
-from jorel.store import fire
-from jorel.store.database import Unavailable
-from jorel.store.effects import Applied
-from jorel.store.fire import Held, Turn, TurnFailed
+from jorel.store.commit import Committed
+from jorel.store.db.connections import Unavailable
+from jorel.store.keys import firing
+from jorel.store.keys.firing import Held, Turn, TurnFailed
+from jorel.store.pipelines.route_versions import RouteVersions
 
 log = structlog.get_logger()
 
 _KEYS_A_TURN = 1_000
 _TURNS_IN_A_ROW = 10  # before handovers and starved keys are seen to
-_BREATHER = 2 * MILLISECOND
+_TURN_GAP = 2 * MILLISECOND
 _WHILE_LOCKED = 20 * MILLISECOND
 _STARVED_AFTER = 200 * MILLISECOND
 _POSTPONE = 5 * SECOND
 
 
 class Timers:
-    def __init__(self, storage: Storage, pipeline: Pipeline, on_applied: Callable[[Applied], None]) -> None:
+    def __init__(self, storage: Storage, routes: RouteVersions, on_committed: Callable[[Committed], None]) -> None:
         self.alarm = Alarm(storage.now)
-        self._storage, self._pipeline, self._on_applied = storage, pipeline, on_applied
+        self._storage, self._routes, self._on_committed = storage, routes, on_committed
         self._limit = _KEYS_A_TURN
         self._holding = False
         self._waited = 0
-        self._outage = Outage("firing a window", {"pipeline": pipeline.name})
+        self._outage = Outage("firing a window", {"pipeline": routes.pipeline.name})
 
     async def run(self) -> None:
         while True:
@@ -47,7 +47,7 @@ class Timers:
                 await self._narrow_down(failure, since)
 
     async def _take_turn(self, since: int) -> None:
-        storage, pipeline = self._storage, self._pipeline
+        storage, routes = self._storage, self._routes
         turn = await self._turn(since)
         if turn.fired == self._limit:
             # One turn is worked out while Postgres stores the other.
@@ -55,19 +55,21 @@ class Timers:
                 if result:
                     raise result
         else:
-            self.alarm.snooze(storage.now() + (_WHILE_LOCKED if turn.skipped and not turn.fired else _BREATHER))
+            self.alarm.snooze(storage.now() + (_WHILE_LOCKED if turn.skipped and not turn.fired else _TURN_GAP))
         self._limit = min(2 * self._limit, _KEYS_A_TURN)
         if turn.skipped and storage.now() > max(turn.skipped, self._waited) + _STARVED_AFTER:
             # A key that replicas take turns to write is never found unlocked, so the timer joins the queue for it.
             with suppress(Unavailable):
-                self._on_applied((await storage.database.run(fire.fire_due, pipeline, 1, since, patient=True)).applied)
+                self._on_committed(
+                    (await storage.database.run(firing.fire_due, routes, 1, since, waits=True)).committed
+                )
             self._waited = storage.now()
-        while turn.handovers and (moved := await storage.run(fire.hand_over, pipeline)):
-            self._on_applied(moved)
+        while turn.handovers and (moved := await storage.run(firing.commit_handovers, routes)):
+            self._on_committed(moved)
 
     async def _turn(self, since: int) -> Turn:
-        turn = await self._storage.run(fire.fire_due, self._pipeline, self._limit, since)
-        self._on_applied(turn.applied)
+        turn = await self._storage.run(firing.fire_due, self._routes, self._limit, since)
+        self._on_committed(turn.committed)
         return turn
 
     async def _catch_up(self, since: int) -> None:
@@ -82,7 +84,7 @@ class Timers:
         if not failure.keys:
             self.alarm.snooze(self._storage.now() + _POSTPONE // 10)
         elif len(failure.keys) == 1:
-            await self._storage.run(fire.postpone, failure.keys, _POSTPONE)
+            await self._storage.run(firing.postpone, failure.keys, _POSTPONE)
         self.alarm.set(since)
 
     def _hold(self, holding: bool) -> None:

@@ -1,10 +1,10 @@
-"""Postgres. Each function here works inside a transaction that its caller opens.
+"""Everything that is kept in Postgres, and all the SQL. A function here works inside its caller's transaction.
 
-Locks are taken in this order, and within one kind in sorted order:
+Every message is stored through `commit.commit`. Locks are taken in this order, and within one kind in sorted order:
 
-    a schedule, dedup ids, keys that exist, new keys, outbox rows and dead letters, lanes, receipts, the pipeline's row
+    a schedule or the handovers, dedup ids, keys that exist, outbox rows and dead letters, lanes, new keys, receipts,
+    the pipeline's row
 
-A batch that has let members take over some keys does not wait for its other keys, and timers skip what is locked. A
-settling lease and a cancel can still meet the same outbox rows in opposite orders. Postgres then fails one of them,
-and it is tried again.
+Timers skip keys that are locked. A lease that is being settled and a cancel can still meet the same outbox rows in
+opposite orders. Postgres then fails one of them, and it is tried again.
 """

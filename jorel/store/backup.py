@@ -10,10 +10,10 @@ from psycopg.sql import SQL, Composable, Identifier
 
 from jorel.errors import JorelError
 from jorel.store.backup_file import Column, Damaged, Header, Reader, Writer
-from jorel.store.database import connection_options, first_line, translated_errors
-from jorel.store.migrate import migrating, revisions, upgrade_to
-from jorel.store.tables import metadata
-from jorel.store.version import REVISION, SCHEMA
+from jorel.store.db.connections import connection_options, first_line, translated_errors
+from jorel.store.db.migrate import migrating, revisions, upgrade_to
+from jorel.store.db.revision import REVISION, SCHEMA
+from jorel.store.db.tables import metadata
 
 Connection = psycopg.Connection[Any]
 
@@ -63,13 +63,13 @@ def restore(url: str, file: IO[bytes]) -> Snapshot:
         _claim_empty(connection, header.revision)
         upgrade_to(migration, header.revision)
         # From here on, the file's names are known to be those of tables and columns that the migrations made.
-        if _shape(header.tables) != _shape(_tables(connection)):
+        if _column_types(header.tables) != _column_types(_tables(connection)):
             raise JorelError(f"the backup's tables and this database's differ, though both claim {header.revision}")
         rows = {name: _load(connection, name, columns, reader.table()) for name, columns in header.tables.items()}
         reader.end()
         for name, columns in header.tables.items():
             _continue_ids(connection, name, columns)
-        upgrade_to(migration, "head")
+        upgrade_to(migration, REVISION)
     return Snapshot(header.taken, rows)
 
 
@@ -138,7 +138,7 @@ def _tables(connection: Connection) -> dict[str, list[Column]]:
     return tables
 
 
-def _shape(tables: dict[str, list[Column]]) -> dict[str, list[tuple[str, str]]]:
+def _column_types(tables: dict[str, list[Column]]) -> dict[str, list[tuple[str, str]]]:
     return {name: sorted((column.name, column.type) for column in columns) for name, columns in tables.items()}
 
 

@@ -1,8 +1,8 @@
 """Keeping the tables small, and the locks free."""
 
 from jorel.core.pipeline import Pipeline
-from jorel.store import health
-from jorel.store.database import APPLICATION, STALL_SECONDS, Transaction
+from jorel.store.db.connections import APPLICATION, STALL_SECONDS, Transaction
+from jorel.store.ingest import progress
 
 _PRUNE_ROWS = 5_000
 _PRUNE_EVENTS = 500  # one row can hold a batch's worth
@@ -10,7 +10,7 @@ _PRUNE_EVENTS = 500  # one row can hold a batch's worth
 
 async def prune(tx: Transaction, pipeline: Pipeline) -> bool:
     """Deletes one batch of what is older than its window, and says whether there may be more."""
-    cutoff = (await health.read(tx, pipeline.name)).clock_at(tx.now) - pipeline.dedup_window
+    cutoff = await progress.dedup_clock(tx, pipeline.name) - pipeline.dedup_window
     ages = [
         ("receipts", "received", cutoff, _PRUNE_ROWS),
         ("dedup_ids", "received", cutoff, _PRUNE_ROWS),
@@ -45,3 +45,14 @@ async def evict_stalled(tx: Transaction) -> int:
         APPLICATION,
         STALL_SECONDS,
     )
+
+
+async def oldest_transaction_seconds(tx: Transaction) -> float:
+    """Of the other transactions in this database. A long one keeps vacuum from its work."""
+    seconds = await tx.value(
+        """
+        SELECT extract(epoch FROM clock_timestamp() - min(xact_start))::float8 FROM pg_stat_activity
+        WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()
+        """
+    )
+    return max(seconds or 0, 0)

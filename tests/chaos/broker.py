@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from google.pubsub_v1 import types
 
+from jorel.connectors.pubsub.wire import Code
 from jorel.dev.broker import Refusal, rules
-from jorel.pubsub.wire import Code
 from tests.chaos.workload import INGRESS, PROJECT
 from tests.support.faulty_broker import FaultyBroker
 

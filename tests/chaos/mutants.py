@@ -4,14 +4,14 @@ import sys
 
 from jorel.cli import main
 from jorel.service.ingest import Ingest
-from jorel.store import claim
+from jorel.store.outbox import claim
 
 
 def ack_before_commit():
     async def work(self, source):
         while batch := await source.take():
             source.ack(batch)
-            await self.store(source.name, batch.messages)
+            await self.store(source.origin, batch.messages)
 
     Ingest._work = work
 

@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass, field
 
-from jorel.pubsub.wire import PublishRequest
+from jorel.connectors.pubsub.wire import PublishRequest
 
 PROJECT = "projects/chaos"
 INGRESS = f"{PROJECT}/topics/ingress-topic"

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jorel.config import parse_config
-from jorel.core.message import Message, position
-from jorel.core.simulator import Simulator
+from jorel.core.envelope import Envelope, position
 from jorel.errors import JorelError
+from jorel.simulator.simulator import Simulator
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 FILES = [yaml.load(path.read_text(), yaml.BaseLoader) for path in sorted(EXAMPLES.glob("*.yaml"))]
@@ -63,7 +63,7 @@ def test_a_config_is_refused_in_words_or_runs_anything(data):
     types = ["", *(name for route in pipeline.routing for name in route.types)]
     inputs = [(body, {"delay": "1", "aggregation-id": "a", "message-type": name}) for body in BODIES for name in types]
     simulator = Simulator(pipeline, NOW)
-    simulator.receive(Message(*each, "", NOW, position(NOW, str(number))) for number, each in enumerate(inputs))
+    simulator.receive(Envelope(*each, "", NOW, position(NOW, str(number))) for number, each in enumerate(inputs))
     simulator.run_until()
     assert simulator.outcomes["received"] + len(simulator.dead) >= len(inputs)
 

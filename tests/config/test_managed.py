@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from jorel import JorelError, ReducerPlugin, migrates_settings, migrates_state, parse_config
-from jorel.config.document import as_yaml, read_document
 from jorel.config.managed import parse_managed, parse_stored
-from jorel.core.migrators import NeedsAttention, migrated, migrators_of
+from jorel.config.reading.document import as_yaml, read_document
+from jorel.core.plugin_versions import NeedsAttention, migrated, migrators_of
 
 
 def file(allow="{}"):
@@ -110,4 +110,4 @@ def test_dead_letters_may_go_to_any_ingress_topic_but_one_that_the_pipeline_read
         parse_managed(f"{reader}dead-letter-topic: ingress-topic-a", file())
     for section, topic in [(reader, "ingress-topic"), (unfed, "ingress-topic-a")]:
         config = parse_managed(f"{section}dead-letter-topic: {topic}", file())
-        assert config.pipeline.dead_letter_topic == f"projects/p/topics/{topic}"
+        assert config.pipeline.dead_letter_topic.path == f"projects/p/topics/{topic}"

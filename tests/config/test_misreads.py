@@ -5,7 +5,7 @@ import json
 import pytest
 
 from jorel import JorelError, parse_config
-from jorel.config.build import VERSION_BYTES, rebuild_windows
+from jorel.config.build.routes import VERSION_BYTES, rebuild_route
 from jorel.config.managed import parse_managed, parse_stored
 
 HEAD = "project-id: p\ningress-subscription: subs\n"
@@ -84,7 +84,7 @@ def test_what_an_earlier_release_stored_still_opens():
     assert source == document
     [definition] = stored.pipeline.definitions.values()
     assert json.loads(definition)["route"]["steps"][0] == {"filter": "data.draft"}
-    assert rebuild_windows(file.pipeline, bytes(VERSION_BYTES), definition)[0].windows
+    assert rebuild_route(file.pipeline, bytes(VERSION_BYTES), definition)[0].windows
 
 
 @pytest.mark.parametrize(

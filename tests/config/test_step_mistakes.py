@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from jorel.config import parse_config
-from jorel.config.schema import ConfigFile
+from jorel.config.schema.file import ConfigFile
 from jorel.errors import JorelError
 from tests.support.steps import HEAD, default_route
 

@@ -6,9 +6,9 @@ from base64 import b64encode
 
 import pytest
 
+from jorel.core.key_state import PAGE_MEMBERS
 from jorel.core.limits import flaw
 from jorel.core.message import Message
-from jorel.core.windows.model import PAGE_MEMBERS
 from tests.support.timeline import control, on_time, one_by_one, pipeline, published, route, simulate
 
 WINDOWED = ["last", "first", "leading", "all"]

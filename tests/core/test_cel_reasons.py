@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from jorel import JorelError, parse_config
-from jorel.config.build import rebuild_windows
+from jorel.config.build.routes import rebuild_route
 from jorel.config.managed import parse_stored
 from tests.support.steps import HEAD, chain, default_route, reasons, through, values
 
@@ -42,7 +42,7 @@ def test_what_was_stored_with_a_slip_still_loads():
     route = {"topic-name": "out", "steps": [{"window": window}, {"delay": "2030-03-20"}, {"set": {"data": "data.?n"}}]}
     file = parse_config(HEAD + default_route("- filter: true"))
     definition = json.dumps({"pipeline": "default", "project": "p", "default": True, "route": route, "plugins": {}})
-    assert json.loads(rebuild_windows(file.pipeline, b"version1", definition.encode())[1])["route"] == route
+    assert json.loads(rebuild_route(file.pipeline, b"version1", definition.encode())[1])["route"] == route
     assert parse_stored(json.dumps({"name": "old", "default": route}), {}, file, "old")[0].pipeline.name == "old"
 
 

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from jorel.connectors.pubsub.wire import PublishRequest
 from jorel.core import limits
 from jorel.core.message import Message
 from jorel.dev.broker import Refusal
 from jorel.dev.broker.rules import check_publish
-from jorel.pubsub.wire import PublishRequest
 
 LONGEST_TOPIC = f"projects/{'p' * 30}/topics/{'t' * 255}"
 

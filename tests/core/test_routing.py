@@ -1,11 +1,13 @@
-"""From inputs to a plan: which topics, when, with which attributes, or else why not."""
+"""From inputs to their effects: which topics, when, with which attributes, or else why not."""
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from jorel.config import parse_config
-from jorel.core.message import Message, key_of, position
+from jorel.core.envelope import Envelope, key_of, position
+from jorel.core.routing import route_batch
+from jorel.core.steps.base import StepContext
 from jorel.core.times import SECOND
 
 NOW = 1_800_000_000 * SECOND
@@ -22,17 +24,22 @@ CONFIG = """
 
 def inputs(*attribute_sets):
     return [
-        Message(b"%d" % index, attributes, "", NOW, position(NOW, str(index)))
+        Envelope(b"%d" % index, attributes, "", NOW, position(NOW, str(index)))
         for index, attributes in enumerate(attribute_sets)
     ]
 
 
-def plan_of(*attribute_sets):
-    return parse_config(CONFIG).pipeline.plan(inputs(*attribute_sets), NOW + 5 * SECOND)
+def route(messages, now=NOW + 5 * SECOND):
+    [routed] = route_batch(parse_config(CONFIG).pipeline, messages, StepContext(now))
+    return routed
 
 
-def sends(plan):
-    return [(to.topic, message) for to, messages in plan.sends.items() for message in messages]
+def routed_with(*attribute_sets):
+    return route(inputs(*attribute_sets))
+
+
+def sends(routed):
+    return [(str(to), message) for (_, to), messages in routed.effects.sends.items() for message in messages]
 
 
 @pytest.mark.parametrize(
@@ -45,7 +52,7 @@ def sends(plan):
     ],
 )
 def test_the_first_route_with_exactly_that_type_wins(message_type, topics):
-    assert [topic for topic, _ in sends(plan_of({"delay": "0", "message-type": message_type}))] == topics
+    assert [topic for topic, _ in sends(routed_with({"delay": "0", "message-type": message_type}))] == topics
 
 
 @pytest.mark.parametrize(
@@ -60,13 +67,13 @@ def test_the_first_route_with_exactly_that_type_wins(message_type, topics):
     ],
 )
 def test_the_latest_time_wins_and_counts_from_the_publish_time(attributes, seconds):
-    [(_, output)] = sends(plan_of(attributes))
+    [(_, output)] = sends(routed_with(attributes))
     assert output.due == NOW + seconds * SECOND
 
 
 @pytest.mark.parametrize("attributes", [{"delay": "-1"}, {"delay": "-1e999"}, {"deliver-at": "0001-01-01T00:00:00Z"}])
 def test_any_past_time_is_due_already_and_can_be_stored(attributes):
-    [(_, output)] = sends(plan_of(attributes))
+    [(_, output)] = sends(routed_with(attributes))
     assert 0 <= output.due <= NOW
 
 
@@ -80,7 +87,7 @@ def test_only_reserved_attributes_are_removed():
         "googclient_schemaname": "s",
         "GOOG": "",
     }
-    assert [output.attributes for _, output in sends(plan_of(kept | removed, kept | removed))] == [kept, kept]
+    assert [output.attributes for _, output in sends(routed_with(kept | removed, kept | removed))] == [kept, kept]
 
 
 @pytest.mark.parametrize(
@@ -101,17 +108,17 @@ def test_only_reserved_attributes_are_removed():
 )
 def test_a_bad_input_is_dead_alone_and_whole_and_claims_nothing(attributes, cause):
     attributes = attributes | {"jorel-dedup-id": "1"}
-    plan = plan_of({"delay": "0"}, attributes, {"delay": "0"})
-    [letter] = plan.dead
+    routed = routed_with({"delay": "0"}, attributes, {"delay": "0"})
+    [letter] = routed.effects.dead
     assert cause in letter.reason
     assert (letter.message.data, letter.message.attributes) == (b"1", attributes)
-    assert [output.data for _, output in sends(plan)] == [b"0", b"2"]
-    assert plan.dedup_ids == {}
+    assert [output.data for _, output in sends(routed)] == [b"0", b"2"]
+    assert routed.dedup_ids == {}
 
 
 def test_a_key_and_a_dedup_id_belong_to_one_type():
     claims = [{"delay": "0", "jorel-dedup-id": "1", "message-type": name} for name in ("order", "order", "product")]
-    first, same, other = plan_of(*claims).dedup_ids.values()
+    first, same, other = routed_with(*claims).dedup_ids.values()
     assert first == same != other
     assert len({key_of("p", *pair) for pair in [("order", "1"), ("product", "1"), ("", "1order"), ("", "1")]}) == 4
 
@@ -136,14 +143,14 @@ ATTRIBUTES = st.fixed_dictionaries(
 
 @given(st.lists(ATTRIBUTES, max_size=12))
 def test_an_input_is_sent_or_dead_whatever_came_before_it(attribute_sets):
-    """A pipeline remembers what it has parsed, which must never change an answer."""
+    """Routing remembers what it has parsed, which must never change an answer."""
 
-    def fate(plan, body):
-        sent = sorted((topic, output) for topic, output in sends(plan) if output.data == body)
-        return sent, [letter for letter in plan.dead if letter.message.data == body]
+    def fate(routed, body):
+        sent = sorted((topic, output) for topic, output in sends(routed) if output.data == body)
+        return sent, [letter for letter in routed.effects.dead if letter.message.data == body]
 
-    together = plan_of(*attribute_sets)
+    together = routed_with(*attribute_sets)
     for message in inputs(*attribute_sets):
         sent, dead = fate(together, message.data)
         assert bool(sent) != bool(dead)
-        assert (sent, dead) == fate(parse_config(CONFIG).pipeline.plan([message], NOW), message.data)
+        assert (sent, dead) == fate(route([message], NOW), message.data)

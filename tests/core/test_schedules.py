@@ -8,7 +8,7 @@ import pytest
 from jorel import JorelError, parse_config
 from jorel.core.schedule import Cron
 from jorel.core.times import from_datetime, to_datetime
-from jorel.dev.testing import run_test
+from jorel.simulator.config_tests import run_test
 
 HEAD = "project-id: p\ningress-subscription: subs\ndefault: {topic-name: out}\n"
 

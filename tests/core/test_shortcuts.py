@@ -5,8 +5,8 @@ import json
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from jorel.core.body import MAX_DEPTH, checked_json
-from jorel.core.steps.base import StepFailed
+from jorel.core.expressions.body import MAX_DEPTH, checked_json
+from jorel.core.failure import StepFailed
 from tests.support.timeline import on_time, pipeline, published, simulate
 
 texts = st.text('ab%"\\[]{},é', max_size=5)

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from jorel.core.plan import Plan
+from jorel.core.routing import route_batch
+from jorel.core.steps.base import StepContext
 from tests.support.steps import chain, event, reasons, through
 from tests.support.timeline import START
 
@@ -86,8 +87,8 @@ def test_a_batch_of_zip_bombs_that_state_their_size_is_not_unzipped_at_all():
     assert ["unzips to over" in reason for reason in reasons(run)] == [True] * 500
 
 
-def test_a_batch_that_unzips_to_much_is_planned_in_parts():
+def test_a_batch_that_unzips_to_much_is_routed_in_parts():
     batch = [event(MEGABYTE_OF_ZEROS * 9, name=name) for name in range(24)]
     with memory_under(130):
-        plans = chain("- decode: gzip").plans(batch, Plan(START))
-        assert sum(len(sent) for plan, _ in plans for sent in plan.sends.values()) == 24
+        parts = route_batch(chain("- decode: gzip"), batch, StepContext(START))
+        assert sum(len(sent) for routed in parts for sent in routed.effects.sends.values()) == 24

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from jorel.core.plan import Outcome
+from jorel.core.effects import Outcome
 from tests.support.steps import reasons, through, values
 
 

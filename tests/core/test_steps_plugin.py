@@ -3,9 +3,9 @@ import json
 import pytest
 
 from jorel.config import parse_config
-from jorel.core.migrators import NeedsAttention, migrates_state
-from jorel.core.plan import Stage
-from jorel.core.simulator import Simulator
+from jorel.core.effects import Stage
+from jorel.core.plugin_versions import NeedsAttention, migrates_state
+from jorel.simulator.simulator import Simulator
 from tests.support.plugins import Product
 from tests.support.steps import HEAD, chain, event, played, reasons, through, values
 from tests.support.timeline import START, control, on_time, simulate

@@ -1,4 +1,4 @@
-from jorel.core.plan import Outcome
+from jorel.core.effects import Outcome
 from tests.support.steps import reasons, through, values
 
 

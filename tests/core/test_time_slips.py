@@ -3,7 +3,7 @@
 import pytest
 
 from jorel.core.attributes import BadInput, own_due
-from jorel.core.expression import Expression
+from jorel.core.expressions.expression import Expression
 from jorel.core.message import Message
 from jorel.core.times import SECOND
 from jorel.core.windows.fixed import Fixed
@@ -71,5 +71,5 @@ def test_a_step_blames_the_unit_only_for_a_number(step):
 @pytest.mark.parametrize("text", ["2029-12-31T23:59:59.999999999Z", "1893455999.9999999"])
 def test_an_event_time_rounds_down_and_a_due_time_up(text):
     window = Fixed(SECOND, Expression("attributes.at"))
-    assert window.slot(Message(b"", {"at": text}, "", NOW), NOW, False) == NOW - SECOND
+    assert window.period_of(Message(b"", {"at": text}, "", NOW), NOW, False) == NOW - SECOND
     assert due(text) == NOW

@@ -1,6 +1,6 @@
 """Windows among other steps: one after another, inside switch and try, and with steps that fail."""
 
-from jorel.core.plan import Stage
+from jorel.core.effects import Stage
 from tests.support.steps import event, firings, played, reasons, replayed, through, values
 from tests.support.timeline import control
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jorel.core.simulator import Simulator
+from jorel.core.key_state import MAX_QUEUES
 from jorel.core.times import SECOND
-from jorel.core.windows.model import MAX_QUEUES
+from jorel.simulator.simulator import Simulator
 from tests.support.steps import chain, event, firings, played, reasons, replayed, through, values
 from tests.support.timeline import START, control, simulate
 

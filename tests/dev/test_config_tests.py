@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from jorel.config import load_config, parse_config
-from jorel.config.schema import ConfigFile
-from jorel.dev.testing import run_test
+from jorel.config.schema.file import ConfigFile
 from jorel.errors import JorelError
+from jorel.simulator.config_tests import run_test
 from tests.support.commands import jorel
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.yaml"))
@@ -136,3 +136,10 @@ async def test_the_command_shows_a_diff_and_exits_1_and_loads_no_client(tmp_path
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in result.err.splitlines()}
     assert "pydantic" in imported and not imported & {"grpc", "psycopg"}
     assert (await jorel("test", "--config", EXAMPLES[0], cwd=tmp_path)).code == 0
+
+
+async def test_the_command_escapes_what_an_ascii_locale_cannot_print(tmp_path):
+    test = "  - {name: café, send: [{data: a}], expect: [{data: a}]}"
+    (tmp_path / "config.yaml").write_text(f"{HEAD}\n{test}\n", encoding="utf-8")
+    result = await jorel("test", cwd=tmp_path, LC_ALL="C", PYTHONUTF8="0", PYTHONIOENCODING=None)
+    assert (result.code, result.out, result.err) == (0, "ok    caf\\xe9\n1 passed, 0 failed\n", "")

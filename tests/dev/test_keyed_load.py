@@ -4,12 +4,12 @@ from collections import defaultdict
 import pytest
 
 from jorel.config import load_config
+from jorel.connectors.pubsub.wire import open_channel
 from jorel.dev.broker import Broker
 from jorel.dev.load.plan import Plan
 from jorel.dev.load.run import Load
 from jorel.dev.resources import create_resources, subscription_on
 from jorel.dev.stack import STARTER_CONFIG
-from jorel.pubsub.wire import open_channel
 
 CONFIG = load_config(STARTER_CONFIG)
 

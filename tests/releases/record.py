@@ -12,13 +12,16 @@ import tempfile
 from pathlib import Path
 
 from jorel.config import load_config
-from jorel.core.message import Message, position
+from jorel.core.envelope import Envelope, position
 from jorel.core.times import SECOND, parse_instant
 from jorel.dev.cluster import Cluster
 from jorel.dev.programs import find_programs
-from jorel.store import bookmarks, fire, lanes, ledger, schedules
-from jorel.store.claim import Limits, claim
-from jorel.store.settle import Result, settle
+from jorel.store import stats
+from jorel.store.ingest import bookmarks, schedules
+from jorel.store.keys import firing
+from jorel.store.outbox import lanes
+from jorel.store.outbox.claim import Limits, claim
+from jorel.store.outbox.settle import Result, settle
 from tests.support.stepped_store import SteppedStore
 
 THEN = parse_instant("2025-06-01T00:00:00Z")
@@ -27,7 +30,7 @@ _ids = itertools.count(1)
 
 def message(data, ordering_key="", **attributes):
     attributes = {name.replace("_", "-"): value for name, value in {"delay": "60", **attributes}.items()}
-    return Message(str(data).encode(), attributes, ordering_key, THEN, position(THEN, str(next(_ids))))
+    return Envelope(str(data).encode(), attributes, ordering_key, THEN, position(THEN, str(next(_ids))))
 
 
 def keyed(message_type, *bodies, delay="60"):
@@ -47,7 +50,7 @@ async def fill(url, folder):
         ]
     )
     await store.run_until(THEN)
-    await store.run(ledger.fold, 0)
+    await store.run(stats.fold, 0)
     await store.receive(
         [
             message("plain \0 é", jorel_dedup_id="taken"),
@@ -69,7 +72,7 @@ async def fill(url, folder):
     )
     await store.receive(keyed("last", "fresh"))
     store.now += SECOND
-    await store.run(fire.fire_due, pipeline, 100)
+    await store.run(firing.fire_due, store.routes, 100)
     [lane] = [lane for lane, due, _ in await store.run(lanes.ready_times) if due <= store.now]
     refused = (await store.run(claim, lane, 0, Limits(1, 1000))).lease
     await store.run(claim, lane, 0, Limits(1, 1000))

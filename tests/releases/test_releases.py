@@ -5,8 +5,8 @@ import psycopg
 import pytest
 from google.pubsub_v1 import types
 
-from jorel.store.tables import metadata
-from jorel.store.version import REVISION
+from jorel.store.db.revision import REVISION
+from jorel.store.db.tables import metadata
 from tests.releases.record import THEN
 from tests.support.waiting import until
 from tests.support.world import INGRESS, bodies, message

@@ -89,7 +89,7 @@ async def test_a_frozen_replica_loses_its_lease_and_does_no_harm_when_it_wakes(w
         await until(lambda: held.requests)
         frozen.thaw()
         await frozen.stop()  # it has read its publish's answer, and tried to settle
-        assert world.count("outbox o JOIN leases l ON o.lane = l.lane AND place BETWEEN first AND last") == 100
+        assert world.count("outbox o JOIN leases l ON o.lane = l.lane AND sort_key BETWEEN first AND last") == 100
     assert await repeats(world, range(100)) == 100
 
 
@@ -103,11 +103,11 @@ async def redeliver_to_a_new_replica(world):
 async def test_a_replica_frozen_in_a_transaction_holds_up_no_other(world):
     frozen = await world.start(CONFIG)
     with psycopg.connect(world.database_url) as blocker:
-        blocker.execute("LOCK jorel.outbox IN SHARE MODE")
+        blocker.execute("LOCK jorel.receipts IN SHARE MODE")
         await world.send(*numbered(range(100)))
         await world.stored(
             "pg_stat_activity WHERE datname = current_database() AND backend_xid IS NOT NULL "
-            "AND wait_event = 'relation' AND query LIKE '%INSERT INTO outbox%'",
+            "AND wait_event = 'relation' AND query LIKE '%INSERT INTO receipts%'",
             1,
         )
         frozen.freeze()

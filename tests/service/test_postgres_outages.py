@@ -5,8 +5,8 @@ import itertools
 
 import psycopg
 
+from jorel.connectors.pubsub.stream import MAX_MESSAGES
 from jorel.dev.cluster import Cluster
-from jorel.pubsub.stream import MAX_MESSAGES
 from tests.support.accounting import repeats, trickle
 from tests.support.postgres_proxy import PostgresProxy
 from tests.support.waiting import until

@@ -4,8 +4,8 @@ import asyncio
 import random
 from collections import defaultdict
 
+from jorel.connectors.pubsub.wire import Code
 from jorel.dev.broker import Refusal
-from jorel.pubsub.wire import Code
 from tests.support.accounting import repeats
 from tests.support.waiting import until
 from tests.support.world import INGRESS, bodies, message, numbered, numbers
@@ -132,5 +132,5 @@ async def test_a_publish_that_outlasts_its_lease_is_not_repeated(world):
         await world.send(*numbered(range(10)))
         await until(lambda: held.requests)
         [(first_expiry,)] = world.sql("SELECT expires FROM leases")
-        await world.stored(f"pipelines WHERE beat_at > {first_expiry}", 1)  # a beat takes back what has run out
+        await world.stored(f"pipelines WHERE reported_at > {first_expiry}", 1)  # a report takes back what has run out
     assert await repeats(world, range(10)) == 0

@@ -3,8 +3,8 @@
 import asyncio
 from types import SimpleNamespace
 
+from jorel.connectors.pubsub.wire import Code
 from jorel.dev.broker import Refusal
-from jorel.pubsub.wire import Code
 from tests.support.waiting import until
 from tests.support.world import INGRESS, message, numbered, numbers
 
@@ -117,3 +117,24 @@ async def test_a_stream_that_goes_silent_is_replaced(world):
     world.broker.silence_streams()
     await world.send(*numbered([1]))
     assert numbers(await world.outputs("out", 2)) == [0, 1]
+
+
+def copy_of(original, *, later_ms=0, data=None):
+    copy = type(original).FromString(original.SerializeToString())
+    copy.publish_time.FromMicroseconds(original.publish_time.ToMicroseconds() + later_ms * 1000)
+    copy.data = original.data if data is None else data
+    return copy
+
+
+async def test_an_id_that_comes_again_is_a_redelivery_only_with_the_same_content_and_nearly_the_same_time(world):
+    await world.start(CONFIG)
+    with world.broker.watching("publish", "ingress-topic") as published:
+        await world.send(*numbered([0]))
+    await world.settled()
+    [original], ingress = published.requests[0].messages, world.broker.subscription(INGRESS)
+    ingress.offer([copy_of(original, later_ms=later) for later in (1, -1, 400)])
+    assert numbers((await world.settled())["out"]) == [0]
+
+    # An emulator that has restarted gives the id to another message, or to the same text when a script runs again.
+    ingress.offer([copy_of(original, later_ms=1, data=b"1"), copy_of(original, later_ms=2_000)])
+    assert sorted(numbers((await world.settled())["out"])) == [0, 0, 1]

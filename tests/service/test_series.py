@@ -6,9 +6,9 @@ import threading
 import grpc
 import pytest
 
-from tests.support.edges import StepServer, shouted
+from tests.support.connectors import StepServer, shouted
 from tests.support.waiting import until
-from tests.support.world import bodies, message
+from tests.support.world import INGRESS, bodies, message
 
 LAST = "{window: {type: debounce, reducer: last}}"
 SEND = "{send: out}"
@@ -78,3 +78,25 @@ async def test_fresh_state_does_not_overtake_stale_in_a_remote_step(world):
         await asyncio.sleep(1)  # time enough to overtake
         released.set()
         assert bodies(await world.outputs("out", 2)) == ["STALE", "FRESH"]
+
+
+async def test_a_straggler_that_is_due_sooner_does_not_go_before_the_output_that_it_follows(world):
+    await world.start("default: {topic-name: out, aggregation: last}")
+    assert (await world.jorel("pause", "default")).code == 0
+    sent = await world.send(message("stale", aggregation_id="k", delay=1))
+    await world.stored("outbox", 1)
+    fresh = message("fresh", aggregation_id="k", delay=0)
+    fresh.message_id = "1"
+    fresh.publish_time.FromMicroseconds(int((sent + 0.9) * 1e6))
+    world.broker.subscription(INGRESS).offer([fresh])
+    await world.stored(f"outbox WHERE position('\\x{b'fresh'.hex()}'::bytea IN message) > 0", 1)
+    assert (await world.jorel("resume", "default")).code == 0
+    assert bodies((await world.settled())["out"]) == ["fresh"]
+
+
+async def test_stale_state_does_not_follow_fresh_because_of_a_delay_step(world):
+    await world.start(f"default: {{delay: 0, steps: [{LAST}, {{delay: attributes.wait}}, {SEND}]}}")
+    await world.send(message("stale", aggregation_id="k", wait=3))
+    await world.stored("outbox", 1)
+    await world.send(message("fresh", aggregation_id="k", wait=0))
+    assert bodies((await world.settled())["out"]) == ["fresh"]

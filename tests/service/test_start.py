@@ -6,11 +6,11 @@ import secrets
 import pytest
 from psycopg.conninfo import make_conninfo
 
+from jorel.connectors.pubsub.wire import Code
 from jorel.dev.broker import Refusal
 from jorel.dev.cluster import free_port
-from jorel.pubsub.wire import Code
 from tests.support.postgres_proxy import PostgresProxy
-from tests.support.world import numbered, numbers
+from tests.support.world import INGRESS, message, numbered, numbers
 
 CONFIG = "default: {topic-name: out}"
 
@@ -76,3 +76,12 @@ async def test_a_database_that_is_away_at_start_is_waited_for_and_logged_once(wo
         await asyncio.gather(patient.stop(), refused.stop())
     assert [len(replica.logs("failed")) for replica in (patient, refused)] == [1, 1]
     assert password not in refused.output
+
+
+async def test_a_statement_that_cannot_run_stops_the_replica_and_costs_no_message(world):
+    replica = await world.start("default: {topic-name: out}")
+    world.sql("ALTER TABLE receipts RENAME entries TO other")
+    await world.send(message("kept", delay=0))
+    assert await replica.exited() == 1
+    assert "cannot run one of Jor-El's statements" in replica.output
+    assert (world.count("dead_letters"), world.broker.subscription(INGRESS).unacked) == (0, 1)

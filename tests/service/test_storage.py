@@ -2,7 +2,7 @@ import asyncio
 from contextlib import aclosing
 
 from jorel.service.storage import Storage
-from jorel.store.database import Database
+from jorel.store.db.connections import Database
 from tests.support.postgres_proxy import PostgresProxy
 
 

@@ -8,9 +8,10 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from jorel.core.key_state import PAGE_MEMBERS
 from jorel.core.times import SECOND
-from jorel.core.windows.model import PAGE_MEMBERS
-from jorel.store import health
+from jorel.store.db.codec import decode_state
+from jorel.store.ingest import progress
 from tests.support.stepped_store import SteppedStore
 from tests.support.timeline import (
     MODES,
@@ -61,7 +62,7 @@ def test_the_simulator_and_postgres_give_the_same_outputs(database_url, mode):
         await store.start(pipeline(config))
         assert sorted(await store.play(history)) == sorted(expected.outputs)
         dead = sorted(await store.rows("SELECT position, reason, cancelled FROM dead_letters"))
-        assert dead == sorted((each.message.position, each.reason, each.cancelled) for each in expected.dead)
+        assert dead == sorted((each.envelope.position, each.reason, each.cancelled) for each in expected.dead)
         assert await store.rows("SELECT FROM members UNION ALL SELECT FROM keys WHERE idle_since IS NULL") == []
 
     @settings(max_examples=10, phases=[Phase.generate])  # shrinking on Postgres would take minutes
@@ -166,7 +167,7 @@ async def test_keyed_messages_wait_for_a_backlog_up_to_the_limit(store, mode, or
         store.now = START + (3600 + second) * SECOND  # an hour with no replica does not use up the limit
         if second < 20:
             await store.receive([published(f"old-{second}", 0, 10**7, key=None)])
-        await store.run(health.beat, {store.pipeline.name: True})
+        await store.run(progress.report, {store.pipeline.name: True})
         await store.try_everything()
     waited = {output.content: output.at // 100 - 3600 for output in store.outputs}
     assert waited["keyless"] == 0 and waited["keyed"] in released
@@ -176,16 +177,17 @@ async def test_a_long_stop_does_not_use_up_a_cancels_memory(store):
     await store.start(pipeline(route("no"), dedup_window="1m"))
     await store.receive([control("cancel", 1)])
     store.now += 3600 * SECOND
-    await store.run(health.beat, {store.pipeline.name: True})
+    await store.run(progress.report, {store.pipeline.name: True})
     await store.prune()
     await store.receive([published("a", 0)])
     assert await store.rows("SELECT FROM outbox") == []
 
 
-async def test_members_that_take_over_in_sql_keep_their_count_and_max_wait(store):
+async def test_members_that_supersede_on_arrival_keep_their_count_and_max_wait(store):
     await store.start(pipeline(route("last", max_wait=7)))
     await store.play([(at, [published(at, at, 5)]) for at in range(4)], finish=False)
-    assert await store.rows("SELECT takeovers FROM keys") == [(3,)]
+    [(state,)] = await store.rows("SELECT state FROM keys")
+    assert [member.weight for queue in decode_state(state).queues for member in queue.members] == [4]
     outputs = await store.play([(at, [published(at, at, 5)]) for at in range(4, 10)])
     assert timeline(outputs) == timeline(
         simulate(store.pipeline, [(at, [published(at, at, 5)]) for at in range(10)]).outputs

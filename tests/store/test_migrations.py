@@ -10,13 +10,13 @@ import sqlalchemy
 from alembic.script import ScriptDirectory
 from psycopg.conninfo import make_conninfo
 
-import jorel.store
+import jorel.store.db
 from jorel.errors import JorelError
-from jorel.store import startup
-from jorel.store.database import Database
-from jorel.store.migrate import create_tables_sql, migrate
-from jorel.store.tables import metadata
-from jorel.store.version import REVISION
+from jorel.store.db import startup
+from jorel.store.db.connections import Database
+from jorel.store.db.migrate import create_tables_sql, migrate
+from jorel.store.db.revision import REVISION
+from jorel.store.db.tables import metadata
 from tests.support.commands import jorel as run_jorel
 from tests.support.faulty_broker import FaultyBroker
 from tests.support.world import World, bodies, message
@@ -62,7 +62,7 @@ def role(database_url):
 
 def test_the_migrations_the_tables_and_the_sql_file_agree(database_url):
     assert CREATE_TABLES.read_text() == create_tables_sql(), "run `jorel migrate --sql > sql/create_tables.sql`"
-    assert ScriptDirectory(str(Path(jorel.store.__file__).with_name("migrations"))).get_current_head() == REVISION
+    assert ScriptDirectory(str(Path(jorel.store.db.__file__).with_name("migrations"))).get_current_head() == REVISION
     migrate(database_url)
     migrated = take_shape(database_url)
     execute(database_url, CREATE_TABLES.read_text())
@@ -80,7 +80,7 @@ def test_ten_replicas_can_create_the_tables_together(database_url):
     # Alembic keeps its state in globals, so each needs a process. Forking after the imports makes them start as one.
     race = """if True:
         import multiprocessing, sys
-        from jorel.store.migrate import migrate
+        from jorel.store.db.migrate import migrate
 
         context = multiprocessing.get_context("fork")
         gate = context.Barrier(10)

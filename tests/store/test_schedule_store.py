@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 
 from jorel.core.times import DAY, HOUR, MINUTE
-from jorel.store import schedules
+from jorel.store.ingest import schedules
 from tests.support.timeline import START, pipeline
 
 
@@ -20,7 +20,7 @@ async def start(store, at, *crons):
 
 async def ticks_so_far(store, config, at, replicas=1):
     store.now = START + at
-    await asyncio.gather(*(store.run(schedules.tick, config, config.schedules[0], None) for _ in range(replicas)))
+    await asyncio.gather(*(store.run(schedules.tick, store.routes, config.schedules[0], None) for _ in range(replicas)))
     return len(await store.rows("SELECT 1 FROM outbox"))
 
 
@@ -47,7 +47,7 @@ async def test_a_changed_or_restored_schedule_fires_nothing_for_the_past(store, 
 
 async def test_a_tick_that_is_not_committed_is_not_used_up(store):
     async def crash(tx):
-        await schedules.tick(tx, config, config.schedules[0], None)
+        await schedules.tick(tx, store.routes, config.schedules[0], None)
         raise InterruptedError
 
     config = await start(store, 0, "@hourly")

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from jorel.core.key_state import PAGE_MEMBERS
 from jorel.core.steps.edit import Filter
 from jorel.core.times import SECOND
-from jorel.core.windows.model import PAGE_MEMBERS
-from jorel.store import fire
-from jorel.store.database import STALL_SECONDS
+from jorel.store.db.connections import STALL_SECONDS
+from jorel.store.keys import firing
 from tests.support.flow import LAST_THREE
 from tests.support.stepped_store import SteppedStore
 from tests.support.steps import chain, event
@@ -54,7 +54,7 @@ def test_the_simulator_and_postgres_give_the_same_outputs(database_url, kind):
         await store.start(chain(ROUTES[kind]))
         assert sorted(await store.play(history)) == sorted(expected.outputs)
         dead = sorted(await store.rows("SELECT position, reason, stage FROM dead_letters"))
-        assert dead == sorted((each.message.position, each.reason, each.stage) for each in expected.dead)
+        assert dead == sorted((each.envelope.position, each.reason, each.stage) for each in expected.dead)
 
     @settings(max_examples=5, phases=[Phase.generate])  # shrinking on Postgres would take minutes
     @given(deliveries())
@@ -102,7 +102,7 @@ async def test_a_turn_reads_one_page_of_a_key_with_a_backlog_of_windows(store):
         await store.receive([event(at, at, name=f"{at}-{n}") for n in range(each)])
     store.now = START + SECOND
 
-    await store.run(fire.fire_due, store.pipeline, 1000)
+    await store.run(firing.fire_due, store.routes, 1000)
     assert await store.rows("SELECT count(*) FROM members") == [(slots * each - PAGE_MEMBERS,)]
     assert [int(output.data) for output in await store.play([])] == [at * each for at in range(slots)]
 

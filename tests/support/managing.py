@@ -6,9 +6,9 @@ from contextlib import aclosing, asynccontextmanager
 
 import httpx
 
-from jorel.admin.api import create_api
 from jorel.config import load_config
-from jorel.store.database import Database
+from jorel.store.db.connections import Database
+from jorel.web.api import create_api
 
 
 class Managing:

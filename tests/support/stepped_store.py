@@ -2,16 +2,37 @@
 
 from contextlib import suppress
 
-from jorel.core.duplicates import distinct_in_order
-from jorel.core.plan import Plan
-from jorel.store import fire, health, lanes, startup, upkeep, versions
-from jorel.store.claim import Limits, claim
-from jorel.store.database import Database
-from jorel.store.ingest import ingest
-from jorel.store.settle import Result, settle
+from jorel.core.destination import Feed
+from jorel.core.feed import FEEDS, as_input
+from jorel.core.message import OUTPUT_ID
+from jorel.core.receipts import PUBSUB_DRIFT, Origin
+from jorel.core.routing import distinct_in_order, route_batch
+from jorel.core.steps.base import StepContext
+from jorel.store import upkeep
+from jorel.store.db import startup
+from jorel.store.db.connections import Database
+from jorel.store.ingest import progress
+from jorel.store.ingest.batches import ingest
+from jorel.store.keys import firing
+from jorel.store.outbox import lanes
+from jorel.store.outbox.claim import Limits, claim
+from jorel.store.outbox.settle import Result, settle
+from jorel.store.pipelines import route_versions
 from tests.support.timeline import START, TICK, Output
 
-_STATE = ["pipelines", "receipts", "dedup_ids", "keys", "members", "outbox", "dead_letters"]
+_STATE = [
+    "pipelines",
+    "receipts",
+    "dedup_ids",
+    "keys",
+    "members",
+    "handovers",
+    "outbox",
+    "dead_letters",
+    "leases",
+    "tally_changes",
+    "routes",
+]
 
 
 class SteppedStore:
@@ -21,17 +42,20 @@ class SteppedStore:
         self.run = self.database.run
         self.source = "subscription"
 
-    async def start(self, pipeline):
+    async def start(self, pipeline, *fed):
         """As a replica starts. What is stored stays."""
-        self.pipeline = pipeline
+        self.all = {each.name: route_versions.RouteVersions(each) for each in (pipeline, *fed)}
+        self.pipeline, self.routes = pipeline, self.all[pipeline.name]
         await startup.upgrade(self.database)
-        await self.run(health.register, pipeline)
-        await self.run(versions.register, pipeline)
+        for each in (pipeline, *fed):
+            await self.run(progress.register, each)
+            await self.run(route_versions.register, each)
 
     async def wipe(self):
         async def wipe(tx):
             for table in _STATE:
                 await tx.execute(f"DELETE FROM {table}")
+            await tx.execute("UPDATE lanes SET failures = 0, retry_at = 0")
 
         await self.run(wipe)
         self.now, self.outputs = START, []
@@ -39,16 +63,17 @@ class SteppedStore:
     async def rows(self, query):
         return await self.run(lambda tx: tx.rows(query))
 
-    async def receive(self, messages):
-        for plan, part in self.pipeline.plans(distinct_in_order(messages), Plan(self.now)):
-            await self.run(ingest, self.pipeline, self.source, [message.position for message in part], plan)
+    async def receive(self, messages, routes=None, origin=None):
+        routes, origin = routes or self.routes, origin or Origin(self.source, PUBSUB_DRIFT)
+        for routed in route_batch(routes.pipeline, distinct_in_order(messages), StepContext(self.now)):
+            await self.run(ingest, routes, origin, routed)
 
     async def play(self, deliveries, *, finish=True):
         """Like `simulate`. Returns every output so far."""
         for at, batch in deliveries:
             if (instant := START + at * TICK) > self.now:
                 await self.run_until(instant - 1)
-                await self._move(instant)
+                await self.move(instant)
             await self.receive(batch)
         if finish:
             await self.run_until(None)
@@ -56,38 +81,62 @@ class SteppedStore:
 
     async def run_until(self, until):
         while True:
-            wake, ready = await self.run(self._next)
-            soonest = min([due for _, due, _ in ready] + ([] if wake is None else [wake]), default=None)
+            wakes, ready = await self.run(self._next)
+            soonest = min([*wakes, *ready.values()], default=None)
             if soonest is None or (until is not None and soonest > until):
                 return
-            await self._move(soonest)
-            if wake is not None and wake <= self.now:
-                await self.run(fire.fire_due, self.pipeline, 1000)
-                await self.run(fire.hand_over, self.pipeline)
+            await self.move(soonest)
+            if any(wake <= self.now for wake in wakes):
+                await self.fire()
             else:
-                for lane in [lane for lane, due, _ in ready if due <= self.now]:
-                    assert await self._publish(lane), "a lane that is due gave nothing"
+                for lane in [lane for lane, due in ready.items() if due <= self.now]:
+                    assert await self.publish(lane), "a lane that is due gave nothing"
 
     async def try_everything(self):
         """One turn of the timers and of each lane, whether or not they are held."""
-        with suppress(fire.Held):
-            await self.run(fire.fire_due, self.pipeline, 1000)
-        for lane, _, _ in await self.run(lanes.ready_times):
-            await self._publish(lane)
+        with suppress(firing.Held):
+            await self.fire()
+        for lane in await self.lanes():
+            await self.publish(lane)
+
+    async def fire(self, *, hands_over=True):
+        for routes in self.all.values():
+            await self.run(firing.fire_due, routes, 1000)
+            if hands_over:
+                await self.run(firing.commit_handovers, routes)
+
+    async def lanes(self):
+        """Those that hold anything, and are not paused."""
+        return list((await self.run(self._next))[1])
+
+    async def publish(self, lane, *, fails=False):
+        lease = await self.claim(lane)
+        if lease:
+            await self.deliver(lease, fails=fails)
+        return lease
+
+    async def claim(self, lane):
+        return (await self.run(claim, lane, 0, Limits(1000, 3_000_000))).lease
+
+    async def deliver(self, lease, *, fails=False):
+        if fails:
+            return await self.run(settle, lease, Result(error="refused by the test"))
+        if isinstance(destination := lease.lane.destination, Feed):
+            for message, output_id in zip(lease.messages, lease.ids, strict=True):
+                message.attributes[OUTPUT_ID] = output_id.hex()
+            await self.receive(map(as_input, lease.messages), self.all[destination.pipeline], FEEDS)
+        else:
+            self.outputs += [Output.of(self.now, str(destination), message) for message in lease.messages]
+        return await self.run(settle, lease, Result(sent=list(range(len(lease.ids)))))
 
     async def prune(self):
         await self.run(upkeep.prune, self.pipeline)
 
-    async def _next(self, tx):
-        return dict(await fire.next_wakes(tx))[self.pipeline.name], await lanes.ready_times(tx)
-
-    async def _move(self, instant):
+    async def move(self, instant):
         if instant > self.now:
             self.now = instant
-            await self.run(health.beat, {self.pipeline.name: True})
+            await self.run(progress.report, dict.fromkeys(self.all, True))
 
-    async def _publish(self, lane):
-        if lease := (await self.run(claim, lane, 0, Limits(1000, 3_000_000))).lease:
-            self.outputs += [Output.of(self.now, lane.topic, message) for message in lease.messages]
-            await self.run(settle, lease, Result(sent=list(range(len(lease.ids)))))
-        return lease
+    async def _next(self, tx):
+        wakes = [wake for name, wake in (await firing.next_wakes(tx)).items() if wake is not None and name in self.all]
+        return wakes, {lane: max(due, retry_at) for lane, due, retry_at in await lanes.ready_times(tx)}

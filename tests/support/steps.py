@@ -4,8 +4,8 @@ import json
 from textwrap import dedent, indent
 
 from jorel.config import parse_config
-from jorel.core.replay import plan_replay
-from jorel.core.simulator import Simulator
+from jorel.core.replay import replay_effects
+from jorel.simulator.simulator import Simulator
 from tests.support.timeline import START, Output, Run, on_time, published, simulate
 
 HEAD = "project-id: p\ningress-subscription: ingress-subs\n"
@@ -52,7 +52,7 @@ def replayed(steps, letters, *then):
     """Replays the letters an hour later, under these steps, and `then` receives more."""
     pipeline = chain(steps)
     simulator = Simulator(pipeline, START + 3_600_000_000)
-    simulator.apply(plan_replay(letters, lambda: pipeline, simulator.now))
+    simulator.commit(replay_effects(letters, lambda: pipeline, simulator.now))
     simulator.receive(then)
-    outputs = [Output.of(each.at, each.destination.topic, each.message) for each in simulator.run_until()]
+    outputs = [Output.of(each.at, each.topic, each.message) for each in simulator.run_until()]
     return Run(outputs, simulator.dead, simulator.outcomes)

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from hypothesis import strategies as st
 
 from jorel.config import parse_config
-from jorel.core.message import Message, position
-from jorel.core.simulator import Simulator
+from jorel.core.envelope import Envelope, position
 from jorel.core.times import MILLISECOND, parse_instant
+from jorel.simulator.simulator import Simulator
 
 START = parse_instant("2030-01-01T00:00:00Z")
 TICK = 10 * MILLISECOND
@@ -37,7 +37,7 @@ def published(name, at, delay=10, key="k", *, data=None, ordering_key="", **attr
     attributes = {name.replace("_", "-"): str(value) for name, value in attributes.items() if value is not None}
     instant = START + at * TICK
     body = str(name).encode() if data is None else data
-    return Message(body, attributes, ordering_key, instant, position(instant, str(name)))
+    return Envelope(body, attributes, ordering_key, instant, position(instant, str(name)))
 
 
 def control(action, at, key="k", **attributes):
@@ -107,7 +107,7 @@ def simulate(config, deliveries):
             simulator.now = instant
         simulator.receive(batch)
     sent += simulator.run_until()
-    outputs = [Output.of(each.at, each.destination.topic, each.message) for each in sent]
+    outputs = [Output.of(each.at, each.topic, each.message) for each in sent]
     return Run(outputs, simulator.dead, simulator.outcomes)
 
 

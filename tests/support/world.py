@@ -21,7 +21,7 @@ import psycopg
 from google.pubsub_v1 import types
 
 from jorel.config import load_config
-from jorel.pubsub.wire import RpcError, open_channel
+from jorel.connectors.pubsub.wire import RpcError, open_channel
 from tests.support.commands import jorel
 from tests.support.replica import Replica
 from tests.support.waiting import until

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from psycopg.conninfo import make_conninfo
 
 from jorel.errors import JorelError
-from jorel.store import migrate as migrations
 from jorel.store.backup import backup, restore
 from jorel.store.backup_file import Column, Reader, Writer
-from jorel.store.migrate import migrate
-from jorel.store.tables import metadata
-from jorel.store.version import REVISION
+from jorel.store.db import migrate as migrations
+from jorel.store.db.migrate import migrate
+from jorel.store.db.revision import REVISION
+from jorel.store.db.tables import metadata
 from tests.support.commands import finished, jorel, started
 from tests.support.waiting import until
 from tests.support.world import bodies, message
@@ -43,7 +43,7 @@ def untouched(url):
 
 def add_handovers(url, count, size):
     rows = f"SELECT 'p', repeat('x', {size})::bytea FROM generate_series(1, {count})"
-    return sql(url, f"INSERT INTO jorel.handovers (pipeline, arrival) {rows} RETURNING id")
+    return sql(url, f"INSERT INTO jorel.handovers (pipeline, effects) {rows} RETURNING id")
 
 
 def saved(url):
@@ -158,9 +158,10 @@ def test_an_older_backup_is_restored_at_its_version_and_then_migrated(
     later = shutil.copytree(Path(migrations.__file__).with_name("migrations"), tmp_path / "migrations")
     (later / "versions/9000_later.py").write_text(
         f"from alembic import op\nrevision, down_revision = '9000', '{REVISION}'\n"
-        "def upgrade(): op.execute('ALTER TABLE jorel.handovers RENAME arrival TO renamed')\n"
+        "def upgrade(): op.execute('ALTER TABLE jorel.handovers RENAME effects TO renamed')\n"
     )
     monkeypatch.setattr(migrations, "__file__", str(tmp_path / "migrate.py"))
+    monkeypatch.setattr("jorel.store.backup.REVISION", "9000")
     restore(other_url, io.BytesIO(file))
     assert sql(other_url, "SELECT length(renamed) FROM jorel.handovers") == [(1_500_000,)] * 2
 

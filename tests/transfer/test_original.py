@@ -5,13 +5,14 @@ from datetime import UTC, datetime
 import psycopg
 import pytest
 
-from jorel.admin import original
 from jorel.config.load import parse_config
 from jorel.core.times import DAY, HOUR
 from jorel.errors import JorelError
-from jorel.store import health
-from jorel.store.codec import decode_message
-from jorel.store.migrate import migrate
+from jorel.operations import original
+from jorel.store.db.codec import decode_message
+from jorel.store.db.migrate import migrate
+from jorel.store.ingest import progress
+from jorel.store.original import URL_VARIABLE, connected
 from tests.support.commands import started
 from tests.support.stepped_store import SteppedStore
 from tests.support.timeline import START
@@ -45,9 +46,9 @@ def row(seconds, data, attributes=b"{}", message_type="", aggregation_id=""):
 
 
 async def move(url, store, stopped_at=None):
-    async with original.connected(url) as connection:
+    async with connected(url) as connection:
         totals = [total async for total in original.move(connection, store.database, PIPELINE, stopped_at)]
-        assert await original.count(connection) == 0
+        assert await connection.count() == 0
     return totals
 
 
@@ -78,7 +79,7 @@ async def test_a_run_killed_between_storing_and_deleting_doubles_nothing_however
     await world.configure(CONFIG)
     migrate(world.database_url)
     fill(other_url, [row(time.time() + 3600, b"%d" % number) for number in range(1500)] + [row(0, b"odd", b"{")])
-    variables = world._variables() | {original.URL_VARIABLE: other_url}
+    variables = world._variables() | {URL_VARIABLE: other_url}
     with psycopg.connect(other_url) as blocker:
         blocker.execute("LOCK messages IN SHARE MODE")  # rows can be locked, and not deleted
         async with started("import-original", "--yes", cwd=world.folder, **variables) as process:
@@ -89,12 +90,12 @@ async def test_a_run_killed_between_storing_and_deleting_doubles_nothing_however
     async with aclosing(store.database):
         store.now = time.time_ns() // 1000
         await store.start(PIPELINE)
-        world.sql("UPDATE pipelines SET clock = clock + %s", 30 * DAY)
+        world.sql("UPDATE pipelines SET dedup_clock = dedup_clock + %s", 30 * DAY)
         await store.prune()
         assert (await move(other_url, store))[-1] == original.Imported(moved=501, dead=1, stored_before=1000)
         assert await move(other_url, store) == []
         assert (world.count("outbox"), world.count("dead_letters")) == (1500, 1)
-        world.sql("UPDATE pipelines SET clock = clock + %s", 30 * DAY)
+        world.sql("UPDATE pipelines SET dedup_clock = dedup_clock + %s", 30 * DAY)
         await store.prune()
         assert world.count("dedup_ids") == 0
 
@@ -116,11 +117,11 @@ async def test_odd_rows_become_dead_letters_and_hold_up_no_other(store, other_ur
 async def test_large_rows_go_in_small_batches_and_an_old_stop_sets_off_no_hold(store, other_url):
     fill(other_url, [row(START // 1_000_000, bytes(4_100_000))] * 3)
     assert len(await move(other_url, store, stopped_at=START - HOUR)) == 2
-    assert not await store.run(health.holds, PIPELINE.name)
+    assert not await store.run(progress.holds, PIPELINE.name)
 
 
 async def test_a_wrong_source_is_named_without_its_password(store, other_url):
-    for url, error in [(other_url, "no `messages` table"), ("postgresql://u:p@ss@127.0.0.1/d", original.URL_VARIABLE)]:
+    for url, error in [(other_url, "no `messages` table"), ("postgresql://u:p@ss@127.0.0.1/d", URL_VARIABLE)]:
         with pytest.raises(JorelError, match=error) as raised:
             await move(url, store)
         assert "p@ss" not in str(raised.value)

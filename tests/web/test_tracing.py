@@ -1,8 +1,13 @@
+import re
+
 import grpc
+import pytest
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
+from tests.support.connectors import free_port
 from tests.support.waiting import until
 from tests.support.world import message
+from tests.web.served import TOKEN, address_of, get
 
 TRACE, PUBLISHER_SPAN = "ab" * 16, "cd" * 8
 
@@ -54,3 +59,20 @@ async def test_an_outputs_span_is_linked_to_its_input_and_a_lost_collector_holds
     await world.send(message("more", delay=0))
     await world.outputs("out", 4)
     await replica.stop()
+
+
+@pytest.mark.parametrize(("token", "tracing"), [(False, False), (True, False), (False, True)])
+async def test_the_sdk_and_an_exporter_are_imported_only_when_traces_are_on(world, token, tracing):
+    variables = {"PYTHONPROFILEIMPORTTIME": "1", "JOR_EL_HTTP_PORT": "0"}  # the first lists each import on stderr
+    if token:
+        variables["JOR_EL_ADMIN_TOKEN"] = TOKEN
+    if tracing:
+        variables["OTEL_EXPORTER_OTLP_ENDPOINT"] = f"http://127.0.0.1:{free_port()}"
+    replica = await world.start("default: {topic-name: out}", **variables)
+    await world.send(message("a", delay=0))
+    await world.outputs("out", 1)
+    url = f"{await address_of(replica)}/api/v1/openapi.json"
+    assert (await get(url, headers={"Authorization": f"Bearer {TOKEN}"})).status_code == (200 if token else 404)
+    await replica.stop()
+    imported = set(re.findall(r"\| +opentelemetry\.(sdk|exporter)\b", replica.output))
+    assert imported == ({"sdk", "exporter"} if tracing else set())

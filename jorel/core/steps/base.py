@@ -1,36 +1,61 @@
-"""The shape of a step, and how one message's failure is kept from the rest of its batch."""
+"""The shape of a step, what it may spend and record, and how one message's failure is kept from its batch."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
+from msgspec import Struct
+
+from jorel.core.effects import Effects
+from jorel.core.envelope import Envelope
+from jorel.core.failure import StepFailed
 from jorel.core.message import Message
-from jorel.core.plan import Plan, StepTrace
 
 T = TypeVar("T")
 
 MAX_GROWTH = 40_000_000
 
 
-class StepFailed(Exception):
-    """Some message of the batch cannot pass. `step` is filled in on the way out."""
-
-    def __init__(self, reason: str, step: str = "") -> None:
-        self.reason, self.step = reason, step
-
-    def __str__(self) -> str:
-        return f"{self.step}: {self.reason}"
-
-
 class Overgrown(Exception):
     """The batch must be halved, since its steps make more of it than memory should hold."""
 
 
-def spend(plan: Plan, size: int) -> None:
-    """Counts bytes that a step has added."""
-    plan.growth += size
-    if plan.growth > MAX_GROWTH:
-        raise Overgrown if plan.divisible else StepFailed(f"the steps make over {MAX_GROWTH:,} bytes of one message")
+class StepTrace(Struct):
+    route: str
+    step: str
+    given: list[Message]
+    passed: list[Message]
+
+
+@dataclass(slots=True)
+class StepContext:
+    now: int
+    replaying: bool = False
+    divisible: bool = False  # whether the batch can be halved when it outgrows the limit
+    growth: int = 0  # bytes that steps have added
+    trace: list[StepTrace] | None = None  # a list here records what each step did
+    effects: Effects = field(default_factory=Effects)
+
+    def spend(self, size: int) -> None:
+        """Counts bytes that a step has added."""
+        self.growth += size
+        if self.growth > MAX_GROWTH:
+            too_much = f"the steps make over {MAX_GROWTH:,} bytes of one message"
+            raise Overgrown if self.divisible else StepFailed(too_much)
+
+    def fork(self) -> "StepContext":
+        """A context with nothing recorded, for work that may yet fail. `join` it if the work does not."""
+        return replace(self, trace=None if self.trace is None else [], effects=Effects())
+
+    def join(self, fork: "StepContext") -> None:
+        self.growth = fork.growth
+        self.effects.add(fork.effects)
+        self.add_trace(fork)
+
+    def add_trace(self, fork: "StepContext") -> None:
+        if self.trace is not None:
+            self.trace += fork.trace or ()
 
 
 class Step(ABC):
@@ -38,46 +63,46 @@ class Step(ABC):
     label = ""  # such as "step 2 (set)"
 
     @abstractmethod
-    def run(self, batch: list[Message], plan: Plan) -> list[Message]:
-        """Returns what goes on to the next step, and writes any other effect to the plan."""
+    def run(self, batch: list[Envelope], context: StepContext) -> list[Envelope]:
+        """Returns what goes on to the next step, and adds any other effect to the context's."""
 
 
-def run_steps(steps: Sequence[Step], batch: list[Message], plan: Plan) -> list[Message]:
+def run_steps(steps: Sequence[Step], batch: list[Envelope], context: StepContext) -> list[Envelope]:
     for step in steps:
         if not batch:
             break
-        traced = None if plan.trace is None else StepTrace(step.route, step.label, batch, [])
-        if traced and plan.trace is not None:
-            plan.trace.append(traced)
+        traced = None
+        if context.trace is not None:
+            context.trace.append(traced := StepTrace(step.route, step.label, [each.opened() for each in batch], []))
         try:
-            batch = step.run(batch, plan)
+            batch = step.run(batch, context)
         except StepFailed as failure:
             failure.step = failure.step or step.label
             raise
         if traced:
-            traced.passed = batch
+            traced.passed = [each.opened() for each in batch]
     return batch
 
 
 def isolated(
-    work: Callable[[list[T], Plan], list[Message]],
+    work: Callable[[list[T], StepContext], list[Envelope]],
     batch: list[T],
-    plan: Plan,
-    on_failure: Callable[[T, StepFailed], list[Message]],
-) -> list[Message]:
-    """Does the work for every message that can pass it. One that cannot leaves no trace in the plan.
+    context: StepContext,
+    on_failure: Callable[[T, StepFailed], list[Envelope]],
+) -> list[Envelope]:
+    """Does the work for every message that can pass it. One that cannot has no effect but through `on_failure`.
 
     A failed batch is cut up and tried again, so steps need no bookkeeping about which output came from which input.
     """
-    draft = plan.draft()
+    fork = context.fork()
     try:
-        passed = work(batch, draft)
+        passed = work(batch, fork)
     except StepFailed as failure:
         if len(batch) == 1:
             return on_failure(batch[0], failure)
     else:
-        plan.adopt(draft)
+        context.join(fork)
         return passed
     size = -(-len(batch) // 16)
     parts = (batch[start : start + size] for start in range(0, len(batch), size))
-    return [message for part in parts for message in isolated(work, part, plan, on_failure)]
+    return [message for part in parts for message in isolated(work, part, context, on_failure)]

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from jorel.core.message import Message
-from jorel.core.plan import Plan
-from jorel.core.steps.base import Step, StepFailed, spend
+from jorel.core.envelope import Envelope
+from jorel.core.failure import StepFailed
+from jorel.core.steps.base import Step, StepContext
 
 MAX_UNZIPPED_BYTES = 20_000_000
 _STANDARD_ALPHABET = bytes.maketrans(b"-_", b"+/")
@@ -21,11 +21,11 @@ _STANDARD_ALPHABET = bytes.maketrans(b"-_", b"+/")
 class Recode(Step):
     recode: Callable[[bytes], bytes]
 
-    def run(self, batch: list[Message], plan: Plan) -> list[Message]:
+    def run(self, batch: list[Envelope], context: StepContext) -> list[Envelope]:
         passed = []
         for message in batch:
             passed.append(replace(message, data=(data := self.recode(message.data))))
-            spend(plan, len(data) - len(message.data))
+            context.spend(len(data) - len(message.data))
         return passed
 
 

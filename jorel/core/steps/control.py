@@ -6,13 +6,15 @@ from functools import partial
 from itertools import groupby
 from operator import attrgetter, itemgetter
 
-from jorel.core.body import checked_json
-from jorel.core.draft import Draft, Path
-from jorel.core.expression import Expression
+from msgspec.structs import replace
+
+from jorel.core.envelope import Envelope
+from jorel.core.expressions.body import checked_json
+from jorel.core.expressions.editor import MessageEditor, Path
+from jorel.core.expressions.expression import Expression
+from jorel.core.failure import StepFailed
 from jorel.core.limits import shortened
-from jorel.core.message import Message
-from jorel.core.plan import Plan
-from jorel.core.steps.base import Step, StepFailed, isolated, run_steps
+from jorel.core.steps.base import Step, StepContext, isolated, run_steps
 from jorel.core.steps.split import elements
 
 ERROR = "jorel-error"
@@ -24,7 +26,7 @@ class Switch(Step):
 
     cases: Sequence[tuple[Expression | None, Sequence[Step]]]
 
-    def run(self, batch: list[Message], plan: Plan) -> list[Message]:
+    def run(self, batch: list[Envelope], context: StepContext) -> list[Envelope]:
         chosen = [(self._case_of(message), message) for message in batch]
         # Each case gets one batch, unless positions could not restore the order: an array's elements share theirs.
         if len({message.position for message in batch}) == len(batch):
@@ -32,10 +34,10 @@ class Switch(Step):
         passed = []
         for case, run in groupby(chosen, itemgetter(0)):
             steps = self.cases[case][1] if case < len(self.cases) else []
-            passed += run_steps(steps, [message for _, message in run], plan)
+            passed += run_steps(steps, [message for _, message in run], context)
         return sorted(passed, key=attrgetter("position"))
 
-    def _case_of(self, message: Message) -> int:
+    def _case_of(self, message: Envelope) -> int:
         for case, (when, _) in enumerate(self.cases):
             if when is None or when.holds(message):
                 return case
@@ -49,12 +51,13 @@ class Try(Step):
     steps: Sequence[Step]
     catch: Sequence[Step]
 
-    def run(self, batch: list[Message], plan: Plan) -> list[Message]:
-        def caught(message: Message, failure: StepFailed) -> list[Message]:
-            reason = shortened(str(failure))
-            return run_steps(self.catch, [message.with_attributes({ERROR: reason}) if self.catch else message], plan)
+    def run(self, batch: list[Envelope], context: StepContext) -> list[Envelope]:
+        def caught(message: Envelope, failure: StepFailed) -> list[Envelope]:
+            if self.catch:
+                message = replace(message, attributes={**message.attributes, ERROR: shortened(str(failure))})
+            return run_steps(self.catch, [message], context)
 
-        return isolated(partial(run_steps, self.steps), batch, plan, caught)
+        return isolated(partial(run_steps, self.steps), batch, context, caught)
 
 
 @dataclass
@@ -64,13 +67,15 @@ class ForEach(Step):
     path: Path
     steps: Sequence[Step]
 
-    def run(self, batch: list[Message], plan: Plan) -> list[Message]:
+    def run(self, batch: list[Envelope], context: StepContext) -> list[Envelope]:
         passed = []
         for message in batch:
-            draft = Draft(message)
-            results = run_steps(self.steps, elements(message, draft.get(self.path), self.path.source, plan), plan)
-            draft.set(self.path, [checked_json(result.data) for result in results])
-            passed.append(draft.finished())
+            editor = MessageEditor(message)
+            results = run_steps(
+                self.steps, elements(message, editor.get(self.path), self.path.source, context), context
+            )
+            editor.set(self.path, [checked_json(result.data) for result in results])
+            passed.append(editor.finished())
         return passed
 
 
@@ -78,5 +83,5 @@ class ForEach(Step):
 class Fail(Step):
     reason: str
 
-    def run(self, batch: list[Message], plan: Plan) -> list[Message]:
+    def run(self, batch: list[Envelope], context: StepContext) -> list[Envelope]:
         raise StepFailed(self.reason)

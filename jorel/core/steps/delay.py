@@ -2,10 +2,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from jorel.core.expression import Expression
-from jorel.core.message import Message
-from jorel.core.plan import Plan
-from jorel.core.steps.base import Step, StepFailed
+from jorel.core.envelope import Envelope
+from jorel.core.expressions.expression import Expression
+from jorel.core.failure import StepFailed
+from jorel.core.steps.base import Step, StepContext
 from jorel.core.times import TEN_YEARS, format_instant, is_in_1970, is_number
 
 
@@ -15,11 +15,11 @@ class Delay(Step):
 
     until: Expression
 
-    def run(self, batch: list[Message], plan: Plan) -> list[Message]:
+    def run(self, batch: list[Envelope], context: StepContext) -> list[Envelope]:
         return [self._delayed(message) for message in batch]
 
-    def _delayed(self, message: Message) -> Message:
-        since = message.fired or message.publish_time
+    def _delayed(self, message: Envelope) -> Envelope:
+        since = message.delay_from or message.publish_time
         due = self.until.instant(message, since)
         if due > since + TEN_YEARS:
             hint = "; a number counts as seconds from now" if is_number(str(self.until.of(message))) else ""

@@ -5,22 +5,25 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from jorel.core.draft import Draft, Path, as_json
-from jorel.core.expression import Expression
-from jorel.core.message import AGGREGATION_ID, KEY_PREFIX_BYTES, MESSAGE_TYPE, Message, key_of
-from jorel.core.plan import Outcome, Plan
-from jorel.core.steps.base import Step, StepFailed, spend
+from jorel.core.effects import Outcome
+from jorel.core.envelope import Envelope, key_of, position, type_of
+from jorel.core.expressions.editor import MessageEditor, Path, as_json
+from jorel.core.expressions.expression import Expression
+from jorel.core.failure import StepFailed
+from jorel.core.message import AGGREGATION_ID, MESSAGE_TYPE
+from jorel.core.steps.base import Step, StepContext
 
 
 @dataclass
 class Filter(Step):
     keeps: Expression
 
-    def run(self, batch: list[Message], plan: Plan) -> list[Message]:
-        kept: list[Message] = []
-        dropped = plan.outcomes[Outcome.FILTERED, self.route]
+    def run(self, batch: list[Envelope], context: StepContext) -> list[Envelope]:
+        kept: list[Envelope] = []
+        dropped: list[Envelope] = []
         for message in batch:
             (kept if self.keeps.holds(message) else dropped).append(message)
+        context.effects.note(Outcome.FILTERED, self.route, dropped)
         return kept
 
 
@@ -37,30 +40,35 @@ class Set(Step):
         )
         self._values = [(path, _value_for(path, expression)) for path, expression in self.assignments]
 
-    def run(self, batch: list[Message], plan: Plan) -> list[Message]:
+    def run(self, batch: list[Envelope], context: StepContext) -> list[Envelope]:
         passed = []
         for message in batch:
-            draft = Draft(message)
+            editor = MessageEditor(message)
             for path, value_in in self._values:
-                draft.set(path, value_in(draft))
-            result = draft.finished()
-            spend(plan, len(result.data) - len(message.data))
+                editor.set(path, value_in(editor))
+            result = editor.finished()
+            context.spend(len(result.data) - len(message.data))
             if self._rekeys:
-                result.key = self._key(message, result.attributes[AGGREGATION_ID])
+                self._rekey(result, message)
             passed.append(result)
         return passed
 
-    def _key(self, message: Message, aggregation_id: str) -> bytes | None:
+    def _rekey(self, message: Envelope, before: Envelope) -> None:
         """The type stays the one that the publisher gave, so that its controls can still name the message."""
-        given = message.key[KEY_PREFIX_BYTES:].decode() if message.key else message.attributes.get(MESSAGE_TYPE, "")
-        return key_of(self.pipeline, given, aggregation_id) if aggregation_id else None
+        given = type_of(before.key) if before.key else before.attributes.get(MESSAGE_TYPE, "")
+        name = message.attributes[AGGREGATION_ID]
+        key = key_of(self.pipeline, given, name) if name else None
+        if message.fired and key != message.key:
+            # Its window waited on another key, so controls from before the firing were not meant for it.
+            message.exempt, message.flushed = position(message.fired), b""
+        message.key = key
 
 
-def _value_for(path: Path, expression: Expression) -> Callable[[Draft], Any]:
+def _value_for(path: Path, expression: Expression) -> Callable[[MessageEditor], Any]:
     """A constant for the body is encoded once. One that has no JSON form fails for each message instead."""
     if expression.is_constant and path.root == "data":
         with suppress(StepFailed):
-            constant = as_json(expression.value(Draft(Message(b""))))
+            constant = as_json(expression.constant)
             return lambda _: constant
     return expression.value
 
@@ -69,11 +77,11 @@ def _value_for(path: Path, expression: Expression) -> Callable[[Draft], Any]:
 class Delete(Step):
     paths: Sequence[Path]
 
-    def run(self, batch: list[Message], plan: Plan) -> list[Message]:
-        drafts = map(Draft, batch)
-        return [self._without(draft) for draft in drafts]
+    def run(self, batch: list[Envelope], context: StepContext) -> list[Envelope]:
+        editors = map(MessageEditor, batch)
+        return [self._without(editor) for editor in editors]
 
-    def _without(self, draft: Draft) -> Message:
+    def _without(self, editor: MessageEditor) -> Envelope:
         for path in self.paths:
-            draft.delete(path)
-        return draft.finished()
+            editor.delete(path)
+        return editor.finished()

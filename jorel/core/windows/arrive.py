@@ -1,10 +1,14 @@
-"""Queueing a member. This costs the same however many wait, and never sets the wake later than the true time."""
+"""Queueing a member. This costs the same however many wait, and never sets the wake later than the true time.
+
+While a queue's members surely form one window, the queue keeps that window, and so knows when it fires. Otherwise it
+leaves the work to the timer, which has the only rules for where one window ends and the next begins.
+"""
 
 from bisect import bisect_left
 from operator import attrgetter
 
-from jorel.core.plan import DeadLetter, Outcome, Plan, Stage
-from jorel.core.windows.model import (
+from jorel.core.effects import DeadLetter, Effects, Outcome, Stage
+from jorel.core.key_state import (
     INLINE_BYTES,
     INLINE_MEMBERS,
     INLINE_QUEUES,
@@ -12,108 +16,111 @@ from jorel.core.windows.model import (
     PAGE_BYTES,
     PAGE_MEMBERS,
     Arrival,
-    Catalog,
     KeyState,
+    KeyStates,
     Member,
-    Pane,
+    OpenWindow,
     Queue,
-    QueueChanges,
+    next_flush,
 )
-from jorel.core.windows.window import Window, next_alarm, next_flush
+from jorel.core.windows.step import WindowsByVersion, WindowStep
 
-_slot = attrgetter("slot")
+_period = attrgetter("period")
 _SUPERSEDED = Outcome.SUPERSEDED  # looking up an enum's member is slow, and this is needed for every message
 
 
-def arrive(state: KeyState, arrival: Arrival, windows: Catalog, plan: Plan) -> None:
+def arrive(state: KeyState, arrival: Arrival, steps: WindowsByVersion, effects: Effects, now: int) -> None:
     member = arrival.member
-    window, position = windows[member.version], member.message.position
-    if position < state.cancelled:
-        return plan.outcomes[Outcome.CANCELLED, window.route].append(member.message)
-    if state.sent and position < state.sent.get(window.shape, b""):
-        return plan.outcomes[Outcome.SUPERSEDED, window.route].append(member.message)
-    index = bisect_left(state.queues, arrival.slot, key=_slot)
-    while index < len(state.queues) and (queue := state.queues[index]).slot == arrival.slot:
-        if queue.shape == window.shape:
-            if position < queue.oldest:
-                queue.oldest = position
-            break
-        index += 1
-    else:
-        if len(state.queues) >= MAX_QUEUES:
-            reason = f"{window.label}: its key has {MAX_QUEUES:,} windows open already, which is the limit"
-            return plan.dead.append(DeadLetter(member.message, reason, window.route, Stage.MEMBER, window.name))
-        head = window.open(member, arrival.slot)
-        queue = Queue(window.shape, arrival.slot, window.route, state.next_number, [], oldest=position, head=head)
-        queue.bounded = window.reducer.capacity is not None
-        state.queues.insert(index, queue)
-        state.next_number += 1
-        plan.windows_added[window.route] += 1
+    step, message = steps[member.version], member.message
+    if state.cancelled and state.cancels(message):
+        return effects.note(Outcome.CANCELLED, step.route, [message])
+    if state.sent and message.position < state.sent.get(step.grouping, b""):
+        return effects.note(_SUPERSEDED, step.route, [message])
+    if not (queue := _queue_for(state, arrival, step, effects)):
+        reason = f"{step.label}: its key has {MAX_QUEUES:,} windows open already, which is the limit"
+        return effects.dead.append(DeadLetter(message, reason, step.route, Stage.MEMBER, step.name))
     queue.members.append(member)
-    plan.members_added[window.route] += 1
-    if pane := queue.head:
-        if pane.version != window.version:
-            if pane.version not in windows:
-                return look_again(queue, plan.now)  # the timer loads the config that opened it
-            window = windows[pane.version]
-        if not _joins(window, pane, member) or ((state.flushes or queue.flush) and _is_flushed(state, queue, position)):
-            return look_again(queue, plan.now)
-        queue.wake = pane.alarm if pane.tick is None else next_alarm(pane)[0]
-        if window.latest_only and not queue.stored and len(queue.members) > 1:
-            keep_only_last(queue, pane, plan)
-        if (window.limited and window.filled(pane)) or window.reducer.streams:
-            look_again(queue, plan.now)
+    effects.members_added[step.route] += 1
+    if not (window := queue.window):
+        return None
+    # A window goes by the config that opened it. If this replica has not loaded that one, the timer will.
+    opener = steps.get(window.version)
+    flushed = (state.flushes or queue.flush) and _is_flushed(state, queue, message.position)
+    if not opener or flushed or not _joins(opener, window, member):
+        return queue.look_again(now)
+    queue.wake = window.fire_at if window.tick is None else window.next_firing()[0]
+    if opener.latest_only and not queue.stored and len(queue.members) > 1:
+        keep_only_last(queue, window, effects)
+    if (opener.limited and opener.filled(window)) or opener.reducer.streams:
+        queue.look_again(now)
     return None
 
 
-def look_again(queue: Queue, now: int) -> None:
-    """Leaves it to the timer to work out what the queue holds."""
-    queue.head = None
-    queue.wake = now if queue.wake is None else min(queue.wake, now)
-
-
-def keep_only_last(queue: Queue, pane: Pane, plan: Plan) -> None:
+def keep_only_last(queue: Queue, window: OpenWindow, effects: Effects) -> None:
     """With `last`, what is superseded need not be stored until the window fires."""
     members = queue.members
     last = members[-1]
-    if last.message.position != pane.last:
-        last = next(member for member in reversed(members) if member.message.position == pane.last)
-    superseded = plan.outcomes[_SUPERSEDED, queue.route]
+    if last.message.position != window.last:
+        last = next(member for member in reversed(members) if member.message.position == window.last)
+    superseded = effects.outcomes[_SUPERSEDED, queue.route, ""]
     for member in members:
         if member is not last:
             superseded.append(member.message)
-    plan.members_added[queue.route] -= len(members) - 1
-    queue.members = [
-        Member(last.message, pane.version, pane.opened, pane.start, pane.size, None, pane.count, None, pane.label)
-    ]
+    effects.members_added[queue.route] -= len(members) - 1
+    survivor = Member(last.message, window.version, window.opened, window.first_published, window.size)
+    survivor.weight, survivor.key_text = window.count, window.key_text
+    queue.members = [survivor]
 
 
-def put_away(key: bytes, state: KeyState, queue: Queue, changes: QueueChanges, now: int) -> None:
+def put_away(key: bytes, state: KeyState, queue: Queue, states: KeyStates, now: int) -> None:
     """Moves the queue's members to the members table, unless they are all few and small enough for the key's row."""
     members = queue.members
     bulk = members[0].bulk if len(members) == 1 else sum([member.bulk for member in members])
     if queue.stored or len(members) > INLINE_MEMBERS or bulk > INLINE_BYTES or len(state.queues) > INLINE_QUEUES:
-        changes.added += [(key, queue.number, member) for member in members]
+        name = key, queue.number
+        states.members_to_store += [(name, member) for member in members]
         queue.members = []
         queue.stored += len(members)
         queue.stored_bytes += bulk
         # Reducing an aggregate early would put every later straggler out of order.
         if not queue.bounded and (queue.stored > PAGE_MEMBERS or queue.stored_bytes > 2 * PAGE_BYTES):
-            look_again(queue, now)
+            queue.look_again(now)
 
 
-def _joins(window: Window, pane: Pane, member: Member) -> bool:
+def _queue_for(state: KeyState, arrival: Arrival, step: WindowStep, effects: Effects) -> Queue | None:
+    """Finds the queue or opens it. None if the key has no room for another."""
+    queues, period, position = state.queues, arrival.period, arrival.member.message.position
+    index = bisect_left(queues, period, key=_period) if period else 0
+    while index < len(queues) and (queue := queues[index]).period == period:
+        if queue.grouping == step.grouping:
+            if position < queue.oldest:
+                queue.oldest = position
+            return queue
+        index += 1
+    if len(queues) >= MAX_QUEUES:
+        return None
+    queue = Queue(step.grouping, period, step.route, state.next_number, [], oldest=position)
+    queue.window, queue.bounded = step.open(arrival.member, period), step.reducer.capacity is not None
+    queues.insert(index, queue)
+    state.next_number += 1
+    effects.windows_added[step.route] += 1
+    return queue
+
+
+def _joins(step: WindowStep, window: OpenWindow, member: Member) -> bool:
     """Adds the member, if that surely leaves all the queue's members in the one window."""
-    if pane.count:
-        alarm = pane.alarm if pane.tick is None else next_alarm(pane)[0]
-        if (alarm is not None and alarm < member.start) or (window.limited and window.refuses(pane, member)):
+    if window.count:
+        fire_at = window.fire_at if window.tick is None else window.next_firing()[0]
+        if (fire_at is not None and fire_at < member.first_published) or (
+            step.limited and step.refuses(window, member)
+        ):
             return False
-        if member.message.position < pane.last:
-            alone = window.open(member, pane.slot)
-            window.add(alone, member)
-            if alone.alarm is not None and alone.alarm < pane.latest:
+        if member.message.position < window.last:
+            alone = step.open(member, window.period)
+            step.add(alone, member)
+            if alone.fire_at is not None and alone.fire_at < window.last_published:
                 return False
-    window.add(pane, member)
+    step.add(window, member)
     return True
 
 

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
+from jorel.core.key_state import OpenWindow, Trigger
 from jorel.core.windows.kind import Kind
-from jorel.core.windows.model import Pane, Trigger
 
 
 @dataclass
@@ -10,8 +10,8 @@ class Count(Kind):
 
     limited = True
 
-    def filled(self, pane: Pane) -> Trigger | None:
-        return Trigger.COUNT if pane.count >= self.size else None
+    def filled(self, window: OpenWindow) -> Trigger | None:
+        return Trigger.COUNT if window.count >= self.size else None
 
-    def ends(self, pane: Pane, trigger: Trigger) -> bool:
+    def ends(self, window: OpenWindow, trigger: Trigger) -> bool:
         return trigger is Trigger.COUNT

@@ -1,79 +1,95 @@
-"""The timer's turn at a key: sort its queues, cut them into windows, and fire those whose time has come."""
+"""The timer's turn at a key: sort each due queue, cut it into windows, and fire those whose time has come.
 
-from collections.abc import Mapping
+The members are read in order of position, as if each had arrived when it was published:
+
+1. A member before the key's cancel is dropped. A summary is dropped only in a debounce, and only if all that it stands
+   for came before the cancel.
+2. Before a member is added, the open window fires for each of these, in this order:
+   a. its fire time, if the member was published after it, that time has come, and no flush was published sooner;
+   b. a flush that lies between the window's first member and this one;
+   c. a limit that the member would break.
+3. If the member was published after a fire time that has not come yet, reading stops there, and the rest wait.
+4. Once a member is added, the window fires if that has filled it.
+5. After the last member, 2a and 2b apply once more.
+
+The window's kind says whether a firing ends it. Once one has ended, the next member opens another.
+"""
+
+from collections.abc import Iterable, Mapping
 from operator import attrgetter
 
-from jorel.core.message import time_of
-from jorel.core.plan import Outcome, Plan
+from jorel.core.effects import Outcome
+from jorel.core.envelope import time_of
+from jorel.core.key_state import KeyState, KeyStates, Member, Queue, QueueName, Trigger, next_flush
+from jorel.core.steps.base import StepContext
 from jorel.core.windows.accumulator import Accumulator, Firings
-from jorel.core.windows.arrive import keep_only_last, look_again, put_away
-from jorel.core.windows.model import Catalog, KeyState, Member, Queue, QueueChanges, Trigger
-from jorel.core.windows.window import next_alarm, next_flush
+from jorel.core.windows.arrive import keep_only_last, put_away
+from jorel.core.windows.step import WindowsByVersion
 
-Pages = Mapping[tuple[bytes, int], list[Member]]  # the first members of stored queues, by key and queue number
+Pages = Mapping[QueueName, list[Member]]  # the first members of each queue that is in the members table
 
 _rank = attrgetter("rank")
 
 
-def due_queues(state: KeyState, now: int) -> list[Queue]:
-    return [queue for queue in state.queues if queue.wake is not None and queue.wake <= now]
-
-
-def fire(states: Mapping[bytes, KeyState], pages: Pages, windows: Catalog, plan: Plan) -> QueueChanges:
-    """Changes the states in place, and writes what comes out to the plan. A queue that lacks its page stays due."""
-    changes, firings = QueueChanges(), Firings(plan)
-    for key, state in states.items():
-        for queue in due_queues(state, plan.now):
+def fire(keys: Iterable[bytes], states: KeyStates, pages: Pages, steps: WindowsByVersion, context: StepContext) -> None:
+    """Saves the keys' states, and adds what comes out to the context. A queue that lacks its page stays due."""
+    firings, effects = Firings(context), context.effects
+    for key in keys:
+        state = states[key]
+        for queue in state.due_queues(context.now):
             if queue.stored and (key, queue.number) not in pages:
                 break
-            cut = _Cut(state, queue, windows, firings)
+            reading = _Reading(state, queue, steps, firings)
             before = len(queue.members) + queue.stored
-            if not queue.stored:
-                queue.members = cut.through(sorted(queue.members, key=_rank), whole=True)
+            if queue.stored:
+                states.members_consumed[key, queue.number] = reading.read_page(pages[key, queue.number])
             else:
-                _cut_page(cut, key, pages[key, queue.number], changes)
-            plan.members_added[queue.route] += len(queue.members) + queue.stored - before
+                queue.members = reading.read(sorted(queue.members, key=_rank), whole=True)
+            effects.members_added[queue.route] += len(queue.members) + queue.stored - before
             if not queue.members and not queue.stored:
-                plan.windows_added[queue.route] -= 1
+                effects.windows_added[queue.route] -= 1
                 continue
-            if queue.head and not queue.stored and windows[queue.head.version].latest_only:
-                keep_only_last(queue, queue.head, plan)
-            put_away(key, state, queue, changes, plan.now)
+            if queue.window and not queue.stored and steps[queue.window.version].latest_only:
+                keep_only_last(queue, queue.window, effects)
+            put_away(key, state, queue, states, context.now)
         state.queues = [queue for queue in state.queues if queue.members or queue.stored]
+        states.save(key, state)
     firings.release()
-    return changes
 
 
-def _cut_page(cut: "_Cut", key: bytes, page: list[Member], changes: QueueChanges) -> None:
-    queue, whole = cut.queue, len(page) >= cut.queue.stored
-    rest = cut.through(page, whole)
-    # What was not reduced is the page's tail. It can stay where it is, unless it may now fit the key's row.
-    staying = [member for member in rest if not member.pane]
-    if whole and (len(rest) == 1 or (queue.head and cut.windows[queue.head.version].latest_only)):
-        staying = []
-    consumed = page[: len(page) - len(staying)]
-    changes.consumed[key, queue.number] = len(consumed)
-    queue.members = rest[: len(rest) - len(staying)]
-    queue.stored -= len(consumed)
-    queue.stored_bytes -= sum([member.bulk for member in consumed])
+class _Reading:
+    """One pass over one queue's members."""
 
-
-class _Cut:
-    def __init__(self, state: KeyState, queue: Queue, windows: Catalog, firings: Firings) -> None:
-        self.queue, self.windows = queue, windows
-        self._state, self._firings, self._plan = state, firings, firings.plan
+    def __init__(self, state: KeyState, queue: Queue, steps: WindowsByVersion, firings: Firings) -> None:
+        self._state, self._queue, self._steps = state, queue, steps
+        self._firings, self._now = firings, firings.context.now
         self._flushes = sorted([*state.flushes, queue.flush]) if queue.flush else state.flushes
         self._open: Accumulator | None = None
 
-    def through(self, members: list[Member], whole: bool) -> list[Member]:
+    def read_page(self, page: list[Member]) -> int:
+        """Reads the first of the queue's stored members, and returns how many can leave the members table."""
+        queue, whole = self._queue, len(page) >= self._queue.stored
+        rest = self.read(page, whole)
+        # What was not reduced is the page's tail. It can stay where it is, unless it may now fit the key's row.
+        staying = [member for member in rest if not member.summary_of]
+        if whole and (len(rest) == 1 or (queue.window and self._steps[queue.window.version].latest_only)):
+            staying = []
+        consumed = page[: len(page) - len(staying)]
+        queue.members = rest[: len(rest) - len(staying)]
+        queue.stored -= len(consumed)
+        queue.stored_bytes -= sum([member.bulk for member in consumed])
+        return len(consumed)
+
+    def read(self, members: list[Member], whole: bool) -> list[Member]:
         """Returns the members that go on waiting, and sets the queue's wake. `whole` says that no more follow."""
         unread: list[Member] = []
+        cancelled = self._state.cancelled
         for index, member in enumerate(members):
-            if self._is_cancelled(member):
-                if not member.pane or member.pane.held:
-                    self._plan.outcomes[Outcome.CANCELLED, self.queue.route].append(member.message)
-            elif member.pane:
-                self._open = Accumulator(self.windows[member.pane.version], member.pane, self._firings, member)
+            if cancelled and self._is_cancelled(member):
+                if not member.summary_of or member.summary_of.held:
+                    self._firings.context.effects.note(Outcome.CANCELLED, self._queue.route, [member.message])
+            elif window := member.summary_of:
+                self._open = Accumulator(self._steps[window.version], window, cancelled, self._firings, member)
             elif not self._firings.full and self._fire_before(member):
                 self._add(member)
             else:
@@ -87,61 +103,63 @@ class _Cut:
 
     def _is_cancelled(self, member: Member) -> bool:
         cancelled = self._state.cancelled
-        if member.pane:
-            return member.pane.last < cancelled and self.windows[member.pane.version].kind.timed_by_due
-        if member.message.position < cancelled:
+        if window := member.summary_of:
+            return window.last < cancelled and self._steps[window.version].kind.timed_by_due
+        if self._state.cancels(member.message):
             return True
-        if member.weight > 1 and cancelled and member.start < time_of(cancelled):
+        if member.weight > 1 and member.first_published < time_of(cancelled):
             # Some that it superseded were cancelled, so their times must not bring max-wait forward.
-            member.start, member.weight, member.size = member.message.publish_time, 1, len(member.message.data)
+            message = member.message
+            member.first_published, member.weight, member.size = message.publish_time, 1, len(message.data)
         return False
 
     def _fire_before(self, member: Member | None) -> bool:
-        """Fires what comes before this member, or after the last. False if that includes an alarm yet to ring."""
-        while window := self._open:
-            pane = window.pane
-            alarm, trigger = next_alarm(pane)
-            flush = next_flush(self._flushes, max(pane.first, pane.flushed)) if self._flushes else None
+        """Rule 2, or with no member rule 5. Returns False where rule 3 stops the reading."""
+        while accumulator := self._open:
+            window = accumulator.window
+            fire_at, trigger = window.next_firing()
+            flush = next_flush(self._flushes, max(window.first, window.flushed)) if self._flushes else None
             if flush and member and member.message.position < flush:
                 flush = None
-            first = alarm is not None and (member is None or alarm < member.start)
-            if alarm is not None and first and alarm <= self._plan.now and not (flush and time_of(flush) < alarm):
-                self._fire(trigger, alarm)
+            if member and fire_at is not None and member.first_published <= fire_at:
+                fire_at = None  # the member comes first, and may move it
+            if fire_at is not None and fire_at <= self._now and not (flush and time_of(flush) < fire_at):
+                self._fire(trigger, fire_at)
             elif flush:
-                pane.flushed = flush
+                window.flushed = flush
                 self._fire(Trigger.FLUSH, time_of(flush))
-            elif first or member is None:
+            elif member is None or fire_at is not None:
                 return member is None
-            elif limit := window.step.refuses(pane, member):
-                self._fire(limit, member.start)
+            elif limit := accumulator.step.refuses(window, member):
+                self._fire(limit, member.first_published)
             else:
                 break
         return True
 
     def _add(self, member: Member) -> None:
         if not self._open:
-            step = self.windows[member.version]
-            self._open = Accumulator(step, step.open(member, self.queue.slot), self._firings)
+            step = self._steps[member.version]
+            self._open = Accumulator(step, step.open(member, self._queue.period), self._state.cancelled, self._firings)
         self._open.add(member)
-        if trigger := self._open.step.filled(self._open.pane):
+        if self._open.step.limited and (trigger := self._open.step.filled(self._open.window)):
             self._fire(trigger, member.message.publish_time)
 
     def _fire(self, trigger: Trigger, at: int) -> None:
         assert self._open
         if self._open.step.latest_only:
-            self._state.sent[self.queue.shape] = self._open.pane.last
+            self._state.sent[self._queue.grouping] = self._open.window.last
         if not self._open.fire(trigger, at):
             self._open = None
 
     def _leave(self, unread: list[Member], whole: bool) -> list[Member]:
-        queue, window = self.queue, self._open
-        queue.head = None
-        queue.wake = next_alarm(window.pane)[0] if window else None
+        queue, accumulator = self._queue, self._open
+        queue.window = None
+        queue.wake = accumulator.window.next_firing()[0] if accumulator else None
         if self._firings.full if unread else not whole:
-            look_again(queue, self._plan.now)
-        if not window:
+            queue.look_again(self._now)
+        if not accumulator:
             return unread
         if whole and not unread:
-            queue.head = window.pane
-        queue.oldest = window.pane.first
-        return [*window.members(), *unread]
+            queue.window = accumulator.window
+        queue.oldest = accumulator.window.first
+        return [*accumulator.members(), *unread]

@@ -1,25 +1,25 @@
 from dataclasses import dataclass
 
-from jorel.core.expression import Expression
-from jorel.core.message import Message
-from jorel.core.steps.base import StepFailed
+from jorel.core.envelope import Envelope
+from jorel.core.expressions.expression import Expression
+from jorel.core.failure import StepFailed
+from jorel.core.key_state import OpenWindow, Trigger
 from jorel.core.times import TEN_YEARS, format_duration, format_instant, is_number
 from jorel.core.windows.kind import Kind
-from jorel.core.windows.model import Pane, Trigger
 
 
 @dataclass
 class Fixed(Kind):
-    """Equal slots of event time, aligned to the Unix epoch.
+    """Equal periods of event time, aligned to the Unix epoch.
 
-    Nothing is remembered of a window that is done: a member that arrives later opens its slot again, as `late`.
+    Nothing is remembered of a window that is done: a member that arrives later opens its period again, as `late`.
     """
 
     size: int
     time: Expression | None = None
     lateness: int = 0
 
-    def slot(self, message: Message, now: int, replaying: bool) -> int:
+    def period_of(self, message: Envelope, now: int, replaying: bool) -> int:
         published = message.publish_time
         time = self.time.instant(message) if self.time else published
         if not 0 <= time <= published + TEN_YEARS:
@@ -33,17 +33,17 @@ class Fixed(Kind):
             )
         return start
 
-    def set_alarm(self, pane: Pane) -> None:
-        end = pane.slot + self.size
-        if pane.opened <= end and not pane.fired:
-            pane.alarm, pane.trigger = end, Trigger.WATERMARK
-        elif pane.opened <= end + self.lateness:
-            pane.alarm, pane.trigger = end + self.lateness, Trigger.DONE
+    def set_fire_time(self, window: OpenWindow) -> None:
+        end = window.period + self.size
+        if window.opened <= end and not window.has_fired:
+            window.fire_at, window.trigger = end, Trigger.WATERMARK
+        elif window.opened <= end + self.lateness:
+            window.fire_at, window.trigger = end + self.lateness, Trigger.DONE
         else:
-            pane.alarm, pane.trigger = max(pane.opened, pane.latest), Trigger.LATE
+            window.fire_at, window.trigger = max(window.opened, window.last_published), Trigger.LATE
 
-    def ends(self, pane: Pane, trigger: Trigger) -> bool:
+    def ends(self, window: OpenWindow, trigger: Trigger) -> bool:
         return trigger in (Trigger.DONE, Trigger.LATE) or (trigger is Trigger.WATERMARK and not self.lateness)
 
-    def bounds(self, pane: Pane) -> tuple[int, int]:
-        return pane.slot, pane.slot + self.size
+    def bounds(self, window: OpenWindow) -> tuple[int, int]:
+        return window.period, window.period + self.size

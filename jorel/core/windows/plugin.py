@@ -6,13 +6,14 @@ from typing import Any
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from jorel.core.draft import as_json
+from jorel.core.envelope import Envelope
+from jorel.core.expressions.editor import as_json
+from jorel.core.failure import StepFailed
+from jorel.core.key_state import Member, Trigger
 from jorel.core.message import Message
-from jorel.core.migrators import NeedsAttention, migrated
+from jorel.core.plugin_versions import NeedsAttention, migrated
 from jorel.core.plugins import ReducerPlugin, defines
-from jorel.core.steps.base import StepFailed
-from jorel.core.steps.plugin import blamed_on, checked, own_copy
-from jorel.core.windows.model import Member, Trigger
+from jorel.core.steps.plugin import blamed_on, checked, with_content
 from jorel.core.windows.reducers import Reducer
 
 MAX_STATE_BYTES = 5_000_000
@@ -24,23 +25,23 @@ class PluginReducer(Reducer):
         self.streams = defines(plugin, "emit_and_reduce")
         self.owns_reset = defines(plugin, "on_trigger")
 
-    def fold(self, value: Any, members: Sequence[Member]) -> tuple[list[Message], Any]:
+    def fold(self, value: Any, members: Sequence[Member]) -> tuple[list[Envelope], Any]:
         outputs = []
         state = self._load(value)
         with blamed_on(self._plugin):
             for member in members:
                 if self.streams:
-                    emitted, state = self._plugin.emit_and_reduce(own_copy(member.message), state)
+                    emitted, state = self._plugin.emit_and_reduce(member.message.opened(), state)
                     outputs += _messages(emitted, member.message)
                 else:
-                    state = self._plugin.reduce(own_copy(member.message), state)
+                    state = self._plugin.reduce(member.message.opened(), state)
             return outputs, self._save(state)
 
-    def emit(self, carrier: Message, value: Any, trigger: Trigger) -> tuple[list[Message], Any]:
+    def emit(self, template: Envelope, value: Any, trigger: Trigger) -> tuple[list[Envelope], Any]:
         state = self._load(value)
         with blamed_on(self._plugin):
             emitted, state = self._plugin.on_trigger(state, trigger.value)
-            return _messages(emitted, carrier), None if state == self._plugin.initial() else self._save(state)
+            return _messages(emitted, template), None if state == self._plugin.initial() else self._save(state)
 
     def dump(self, value: Any) -> bytes:
         state = msgpack.decode(value)[1] if value else None
@@ -77,12 +78,12 @@ class PluginReducer(Reducer):
         return saved
 
 
-def _messages(emitted: Iterable[Any], carrier: Message) -> list[Message]:
+def _messages(emitted: Iterable[Any], template: Envelope) -> list[Envelope]:
     if isinstance(emitted, str | bytes | dict):
         raise StepFailed("a reducer must return a list of outputs, and then its state")
     return [
-        replace(carrier, data=checked(output).data, attributes=output.attributes, ordering_key=output.ordering_key)
+        with_content(template, checked(output))
         if isinstance(output, Message)
-        else replace(carrier, data=output if isinstance(output, bytes) else bytes(as_json(output)))
+        else replace(template, data=output if isinstance(output, bytes) else bytes(as_json(output)))
         for output in emitted
     ]

@@ -7,33 +7,34 @@ from operator import attrgetter
 from typing import Any, Literal
 
 from msgspec import json
+from msgspec.structs import replace
 
-from jorel.core.body import checked_json
+from jorel.core.envelope import Envelope
+from jorel.core.expressions.body import checked_json
+from jorel.core.failure import StepFailed
 from jorel.core.json_text import BOM
+from jorel.core.key_state import Member, Trigger
 from jorel.core.limits import MAX_MESSAGE_BYTES, SAFE_BODY_BYTES, wire_size
-from jorel.core.message import Message
-from jorel.core.steps.base import StepFailed
 from jorel.core.times import format_instant
-from jorel.core.windows.model import Member, Trigger
 
 _position = attrgetter("position")
 _ADDED_ATTRIBUTE_BYTES = 1_500  # at most, by the window
 
 
 class Reducer:
-    """The accumulator is a carrier message, and a value that starts as None and is never changed in place."""
+    """It keeps a template for its outputs, and a value that starts as None and is never changed in place."""
 
     selects = False  # its output is one of its members
     streams = False  # it reduces, and may emit for, each member as it comes
     owns_reset = False  # by default it says itself what is left after a trigger
     capacity: int | None = None  # the most that its members' sizes may add up to
 
-    def measure(self, message: Message) -> tuple[Any, int]:
+    def measure(self, message: Envelope) -> tuple[Any, int]:
         """The member's value and size. Runs on arrival, before any lock is taken."""
         return None, len(message.data)
 
-    def carrier(self, messages: Sequence[Message]) -> Message:
-        """What they share, at the place of the last."""
+    def template(self, messages: Sequence[Envelope]) -> Envelope:
+        """What the messages share, at the position of the last."""
         last = max(messages, key=_position)
         shared, ordering_key = last.attributes, last.ordering_key
         for message in messages:
@@ -41,15 +42,15 @@ class Reducer:
                 shared = {name: value for name, value in shared.items() if message.attributes.get(name) == value}
             if message.ordering_key != ordering_key:
                 ordering_key = ""
-        return Message(b"", shared, ordering_key, last.publish_time, last.position, last.due, last.key)
+        return Envelope(b"", shared, ordering_key, last.publish_time, last.position, last.due, last.key)
 
-    def fold(self, value: Any, members: Sequence[Member]) -> tuple[list[Message], Any]:
+    def fold(self, value: Any, members: Sequence[Member]) -> tuple[list[Envelope], Any]:
         """Returns what to emit at once, and the new value."""
         return [], value
 
-    def emit(self, carrier: Message, value: Any, trigger: Trigger) -> tuple[list[Message], Any]:
+    def emit(self, template: Envelope, value: Any, trigger: Trigger) -> tuple[list[Envelope], Any]:
         """Returns the outputs, and the value to keep."""
-        return [carrier], value
+        return [template], value
 
     def dump(self, value: Any) -> bytes:
         """The value as a body, for the dead letter of a window that could not emit it."""
@@ -59,14 +60,14 @@ class Reducer:
 class First(Reducer):
     selects = True
 
-    def carrier(self, messages: Sequence[Message]) -> Message:
+    def template(self, messages: Sequence[Envelope]) -> Envelope:
         return min(messages, key=_position)
 
 
 class Last(Reducer):
     selects = True
 
-    def carrier(self, messages: Sequence[Message]) -> Message:
+    def template(self, messages: Sequence[Envelope]) -> Envelope:
         return max(reversed(messages), key=_position)
 
 
@@ -76,7 +77,7 @@ class Collect(Reducer):
 
     capacity = SAFE_BODY_BYTES
 
-    def measure(self, message: Message) -> tuple[Any, int]:
+    def measure(self, message: Envelope) -> tuple[Any, int]:
         if self.format == "json":
             checked_json(message.data)
         size = len(self._item(message)) + 1
@@ -88,14 +89,14 @@ class Collect(Reducer):
                 )
         return None, size
 
-    def fold(self, value: Any, members: Sequence[Member]) -> tuple[list[Message], Any]:
+    def fold(self, value: Any, members: Sequence[Member]) -> tuple[list[Envelope], Any]:
         items = [self._item(member.message) for member in members]
         return [], b",".join([value, *items] if value else items)
 
-    def emit(self, carrier: Message, value: Any, trigger: Trigger) -> tuple[list[Message], Any]:
-        return [carrier.with_data(b"[%b]" % value)], value
+    def emit(self, template: Envelope, value: Any, trigger: Trigger) -> tuple[list[Envelope], Any]:
+        return [replace(template, data=b"[%b]" % value)], value
 
-    def _item(self, message: Message) -> bytes:
+    def _item(self, message: Envelope) -> bytes:
         if self.format == "json":
             return message.data.removeprefix(BOM).strip()
         return json.encode(

@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
+from jorel.core.key_state import OpenWindow, Trigger
 from jorel.core.windows.kind import Kind
-from jorel.core.windows.model import Pane, Trigger
 
 
 @dataclass
@@ -10,11 +10,11 @@ class Session(Kind):
 
     gap: int
 
-    def set_alarm(self, pane: Pane) -> None:
-        pane.alarm, pane.trigger = pane.latest + self.gap, Trigger.GAP
+    def set_fire_time(self, window: OpenWindow) -> None:
+        window.fire_at, window.trigger = window.last_published + self.gap, Trigger.GAP
 
-    def ends(self, pane: Pane, trigger: Trigger) -> bool:
+    def ends(self, window: OpenWindow, trigger: Trigger) -> bool:
         return trigger is Trigger.GAP
 
-    def bounds(self, pane: Pane) -> tuple[int, int]:
-        return pane.start, pane.latest + self.gap
+    def bounds(self, window: OpenWindow) -> tuple[int, int]:
+        return window.first_published, window.last_published + self.gap

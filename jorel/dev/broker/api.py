@@ -10,13 +10,13 @@ from typing import Any, Self, TypeVar
 from google.protobuf.empty_pb2 import Empty
 from google.pubsub_v1 import types
 
+from jorel.connectors.pubsub.wire import Code
 from jorel.dev.broker import rules
 from jorel.dev.broker.rules import Refusal
 from jorel.dev.broker.stream import Stream
 from jorel.dev.broker.subscription import Reader, Subscription
 from jorel.dev.broker.transport import make_server
 from jorel.errors import JorelError
-from jorel.pubsub.wire import Code
 
 T = TypeVar("T")
 

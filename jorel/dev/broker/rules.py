@@ -6,7 +6,7 @@ from typing import Any
 from google.protobuf.any_pb2 import Any as Packed
 from google.rpc import error_details_pb2, status_pb2
 
-from jorel.pubsub.wire import Code
+from jorel.connectors.pubsub.wire import Code
 
 MAX_BATCH = 1_000
 MAX_BATCH_BYTES = 10_000_000

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 
+from jorel.connectors.pubsub.wire import Code, StreamingPullResponse
 from jorel.dev.broker import rules
 from jorel.dev.broker.rules import Refusal
 from jorel.dev.broker.subscription import Reader, Subscription
-from jorel.pubsub.wire import Code, StreamingPullResponse
 
 
 class Stream:

@@ -7,28 +7,28 @@ import statistics
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from jorel.dev.load.ledger import Ledger
+from jorel.dev.load.accounts import Accounts
 
 _EDGES_MS = (0, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000)
 _BUCKETS = ("early", *(f"{low}-{high} ms" for low, high in itertools.pairwise(_EDGES_MS)), f"{_EDGES_MS[-1]}+ ms")
 _BAR_WIDTH = 40
 
 
-def figures(ledger: Ledger) -> dict[str, Any]:
-    lateness = sorted(round(seconds * 1000, 2) for seconds in ledger.lateness)
+def figures(accounts: Accounts) -> dict[str, Any]:
+    lateness = sorted(round(seconds * 1000, 2) for seconds in accounts.lateness)
     cuts = [0, *(bisect.bisect_left(lateness, edge) for edge in _EDGES_MS), len(lateness)]
     histogram = {name: end - start for name, (start, end) in zip(_BUCKETS, itertools.pairwise(cuts), strict=True)}
     counts = {
-        "sent": ledger.sent,
-        "received": ledger.received,
-        "lost": ledger.missing,
-        "repeated": ledger.repeated,
+        "sent": accounts.sent,
+        "received": accounts.received,
+        "lost": accounts.missing,
+        "repeated": accounts.repeated,
         "early": histogram["early"],
     }
-    if ledger.windows:
-        counts |= {"windows": ledger.windows, "in_two_windows": ledger.in_two_windows}
-    if ledger.foreign:
-        counts["ignored"] = ledger.foreign
+    if accounts.windows:
+        counts |= {"windows": accounts.windows, "in_two_windows": accounts.in_two_windows}
+    if accounts.foreign:
+        counts["ignored"] = accounts.foreign
     return counts | {"lateness_ms": _spread(lateness), "histogram": histogram}
 
 

@@ -1,3 +1,5 @@
+"""The load tool's publisher, which keeps to a run's rate."""
+
 import asyncio
 import random
 import time

@@ -1,0 +1,1 @@
+"""Turning a checked config into the core's pipelines, routes and steps."""

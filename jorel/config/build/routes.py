@@ -1,0 +1,93 @@
+"""From a checked config to the core's routes."""
+
+import json
+from hashlib import blake2b
+
+from pydantic import ValidationError
+
+from jorel.config.build.plugin_settings import migrate_settings, plugin_versions
+from jorel.config.build.steps import StepBuilder
+from jorel.config.reading.problems import DEFAULT_ROUTE, schema_problems
+from jorel.config.schema.expressions import STORED
+from jorel.config.schema.file import DefaultRoute, MatchingRoute, PipelineSpec
+from jorel.config.schema.steps import flattened
+from jorel.config.schema.values import resource_path
+from jorel.core.destination import Topic
+from jorel.core.pipeline import Pipeline, Route
+from jorel.core.plugin_versions import NeedsAttention
+from jorel.core.steps.remote import Remote
+from jorel.core.windows.step import WindowStep
+
+VERSION_BYTES = 8
+
+
+def build_pipeline(name: str, project: str, file: PipelineSpec) -> Pipeline:
+    routes, definitions = [], {}
+    windows: dict[bytes, WindowStep] = {}
+    remotes: dict[bytes, Remote] = {}
+    for spec in [*file.routing, file.default]:
+        route, builder, definition = _build_route(name, project, spec)
+        routes.append(route)
+        if builder.windows or builder.remotes:
+            windows |= builder.windows
+            remotes |= builder.remotes
+            definitions[builder.version] = definition
+    return Pipeline(
+        name,
+        routes[:-1],
+        routes[-1],
+        file.dedup_window,
+        file.catch_up_limit,
+        file.trace_window,
+        Topic(resource_path(project, "topic", file.dead_letter_topic)) if file.dead_letter_topic else None,
+        windows,
+        remotes,
+        definitions,
+        schedules=[spec.build() for spec in file.schedules],
+        plugins=plugin_versions(file.source),
+    )
+
+
+def rebuild_route(current: Pipeline, version: bytes, definition: bytes) -> tuple[StepBuilder, bytes]:
+    """The steps of a route that an earlier config defined, and its definition with any settings migrated."""
+    stored = json.loads(definition)
+    section = {"default": stored["route"]}
+    for _, reason in current.refusals(section):
+        raise NeedsAttention(f"an open window's route cannot be loaded: {reason}")
+    migrate_settings(section, stored["plugins"])
+    try:
+        spec = (DefaultRoute if stored["default"] else MatchingRoute).model_validate(stored["route"], context=STORED)
+    except ValidationError as error:
+        raise NeedsAttention(f"an open window's route cannot be loaded: {next(schema_problems(error))[1]}") from None
+    return _build_route(stored["pipeline"], stored["project"], spec, version)[1:]
+
+
+def _build_route(
+    pipeline: str, project: str, spec: DefaultRoute, version: bytes | None = None
+) -> tuple[Route, StepBuilder, bytes]:
+    matching = spec if isinstance(spec, MatchingRoute) else None
+    types = (matching and matching.message_type) or []
+    name = spec.name or (types[0] if types else DEFAULT_ROUTE)
+    stored = {"pipeline": pipeline, "project": project, "default": not matching, "route": spec.source}
+    definition = json.dumps(stored | {"plugins": plugin_versions({"default": spec.source})}).encode()
+    without_endpoints = json.dumps(json.loads(definition, object_hook=lambda each: each | {"remote": None})).encode()
+    builder = StepBuilder(pipeline, project, name, version or _hashed(definition), _hashed(without_endpoints))
+    route = Route(
+        name,
+        builder.route_steps(spec),
+        list(builder.destinations),
+        types,
+        matching.when.holds if matching and matching.when else None,
+        bool(matching and matching.continue_),
+        spec.delay,
+        gives_time=spec.delay is not None or any(step.delay or step.window for step in flattened(spec.steps)),
+        has_delay_step=any(step.delay for step in flattened(spec.steps)),
+        may_block=builder.may_block,
+        rate=spec.rate_limit,
+        expires_after=spec.expires_after,
+    )
+    return route, builder, definition
+
+
+def _hashed(text: bytes) -> bytes:
+    return blake2b(text, digest_size=VERSION_BYTES).digest()

@@ -1,0 +1,82 @@
+"""Everything that is wrong with a config, in the user's words, each at its place in the file."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from jorel.config.reading.document import Location
+from jorel.config.schema.values import UnknownKey, nearest
+
+Problem = tuple[Location, str]
+
+DEFAULT_ROUTE = "default"
+_WORDING = {
+    "model_type": "must be a mapping of keys to values",
+    "dict_type": "must be a mapping of keys to values",
+    "list_type": "must be a list, with a dash before each entry",
+    "too_short": "must not be empty",
+    "bool_parsing": "must be true or false",
+    "byte_size": "must be a size, such as 500000, 500kB or 1MiB",
+    "int_parsing": "must be a whole number",
+}
+
+
+def schema_problems(error: ValidationError) -> Iterator[Problem]:
+    details = error.errors()
+    hints = {
+        d["loc"]: nearest(str(d["loc"][-1]), d["input"].valid) for d in details if isinstance(d["input"], UnknownKey)
+    }
+    for detail in details:
+        location = detail["loc"]
+        name = next((part for part in reversed(location) if isinstance(part, str) and part != "[key]"), "the file")
+        if location in hints:
+            yield location, f"unknown key {name!r}: {hints[location]}"
+        elif detail["type"] != "missing":
+            yield location, f"{name}: {_wording(detail)}"
+        elif not any(at[:-1] == location[:-1] and repr(name) in hint for at, hint in hints.items()):
+            yield location, f"{name!r} is missing"
+
+
+def _wording(detail: ErrorDetails) -> str:
+    context = detail.get("ctx", {})
+    if detail["type"] == "value_error":
+        return str(context["error"])
+    if detail["input"] is None:
+        return "has no value"
+    if detail["type"] in ("literal_error", "enum"):
+        choices = re.findall("'(.*?)'", context["expected"])
+        return f"{detail['input']!r} is not a choice: {nearest(str(detail['input']), choices)}"
+    return _WORDING.get(detail["type"], detail["msg"].replace("Input should", "must"))
+
+
+def routing_problems(file: Any) -> Iterator[Problem]:
+    """Problems between routes. They are found in the unchecked file, so that one run reports them with the rest."""
+    if not isinstance(file, dict) or not isinstance(routing := file.get("routing"), list):
+        return
+    default = file.get("default")
+    names = {str(default.get("name", DEFAULT_ROUTE)) if isinstance(default, dict) else DEFAULT_ROUTE}
+    taken: dict[str, str] = {}  # message types that an earlier route always takes, and that route's name
+    takes_all = None
+    for index, route in enumerate(routing):
+        if not isinstance(route, dict):
+            continue
+        given = route.get("message-type")
+        types = [str(each) for each in (given if isinstance(given, list) else [given]) if each]
+        name = str(route.get("name") or (types[0] if len(types) == 1 else ""))
+        if not route.get("name") and (len(types) > 1 or "when" in route):
+            yield ("routing", index), "a route with a list of types or a when must have a name"
+        if takes_all or (types and all(each in taken for each in types)):
+            earlier = takes_all or taken[types[0]]
+            yield ("routing", index), f"this route can never match: route {earlier!r} takes its messages first"
+        elif str(route.get("when")).strip() == "false":
+            yield ("routing", index, "when"), "this route can never match: its when is false"
+        elif name and name in names:
+            yield ("routing", index, "name"), f"another route is named {name!r}: give this one a name of its own"
+        names.add(name)
+        always = str(route.get("when", "true")).strip() == "true"
+        if always and str(route.get("continue", "false")).lower() in ("false", "no", "off", "0"):
+            taken = dict.fromkeys(types, name) | taken
+            takes_all = takes_all or (name if "when" in route and not types else None)

@@ -1,0 +1,1 @@
+"""What a config file may say, as the models that check it."""

@@ -1,0 +1,1 @@
+"""Pub/Sub, and the other sources and sinks."""

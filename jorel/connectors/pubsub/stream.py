@@ -1,0 +1,115 @@
+"""One streaming pull, from its first request to its end."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
+from typing import Any
+
+from jorel.connectors.pubsub.wire import Channel, StreamingPullRequest, StreamingPullResponse, routing_header
+from jorel.core.envelope import Envelope, position
+
+ACK_DEADLINE = 15
+EXACTLY_ONCE_ACK_DEADLINE = 60  # an ack after the deadline fails there, so it needs more slack
+MAX_MESSAGES = 10_000
+MAX_BYTES = 20_000_000
+
+_FIRST_PING_AFTER = 0.25
+_PING_EVERY = 5.0
+_SILENT_AFTER = 15.0
+_SILENT_AFTER_UNANSWERED = 90.0  # old emulators answer no pings, so their silence proves little
+_DRAIN_TIMEOUT = 2.0
+
+
+class Stream:
+    def __init__(self, channel: Channel, subscription: str, client_id: str, deadline: int) -> None:
+        self.opened = self.heard = time.monotonic()
+        self.deadline = deadline
+        self.answered = False
+        self.paused = False  # set while the reader, not the server, is the cause of any silence
+        self._answers_pings = False
+        self._closing = asyncio.Event()
+        self._first = StreamingPullRequest(
+            subscription=subscription,
+            client_id=client_id,
+            stream_ack_deadline_seconds=deadline,
+            max_outstanding_messages=MAX_MESSAGES,
+            max_outstanding_bytes=MAX_BYTES,
+            protocol_version=1,
+        )
+        self._pull = channel.stream_stream(
+            "/google.pubsub.v1.Subscriber/StreamingPull", StreamingPullRequest.SerializeToString
+        )
+
+    def close(self) -> None:
+        """Half-closes the stream, so that what the server has already sent can still be read."""
+        self._closing.set()
+
+    async def responses(self) -> AsyncGenerator[tuple[list[Envelope], list[str], int], None]:
+        """Messages, their ack ids and their size in bytes. Raises RpcError, which is how most streams end."""
+        call = self._pull(metadata=routing_header("subscription", self._first.subscription))
+        writer = asyncio.create_task(self._write(call))
+        try:
+            async for raw in call:
+                self.heard, self.answered = time.monotonic(), True
+                response = StreamingPullResponse.FromString(raw)
+                if response.HasField("subscription_properties"):
+                    exactly_once = response.subscription_properties.exactly_once_delivery_enabled
+                    self.deadline = EXACTLY_ONCE_ACK_DEADLINE if exactly_once else ACK_DEADLINE
+                if response.received_messages:
+                    yield *_decode(response), len(raw)
+                else:
+                    self._answers_pings = True
+        except asyncio.CancelledError:
+            # gRPC reports the writer's own `call.cancel()` in the same way as a cancelled task.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+        finally:
+            writer.cancel()
+            call.cancel()
+
+    async def _write(self, call: Any) -> None:
+        # A write fails once the stream has ended, and then the reader has the reason.
+        with suppress(Exception):
+            await call.write(self._first)
+            announced = self.deadline
+            # A write that crosses the server's refusal makes gRPC report INTERNAL in place of the reason.
+            await _within(_FIRST_PING_AFTER, self._closing.wait)
+            while not self._closing.is_set() and not self._is_silent():
+                changed = self.deadline != announced
+                announced = self.deadline
+                async with asyncio.timeout(_SILENT_AFTER):
+                    await call.write(StreamingPullRequest(stream_ack_deadline_seconds=announced if changed else 0))
+                await _within(_PING_EVERY, self._closing.wait)
+            await _within(_DRAIN_TIMEOUT, call.done_writing)
+        await asyncio.sleep(_DRAIN_TIMEOUT)
+        call.cancel()
+
+    def _is_silent(self) -> bool:
+        if self.paused:
+            self.heard = time.monotonic()
+        return time.monotonic() - self.heard > (_SILENT_AFTER if self._answers_pings else _SILENT_AFTER_UNANSWERED)
+
+
+async def _within(seconds: float, wait: Callable[[], Any]) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(wait(), seconds)
+
+
+def _decode(response: Any) -> tuple[list[Envelope], list[str]]:
+    messages, ack_ids = [], []
+    for received in response.received_messages[:]:
+        message = received.message
+        attributes, stamp = message.attributes, message.publish_time
+        published = stamp.seconds * 1_000_000 - (-stamp.nanos // 1_000)
+        ack_ids.append(received.ack_id)
+        messages.append(
+            Envelope(
+                message.data,
+                {name: attributes[name] for name in attributes},
+                message.ordering_key,
+                published,
+                position(published, message.message_id),
+            )
+        )
+    return messages, ack_ids

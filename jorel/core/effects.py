@@ -1,0 +1,127 @@
+"""What the core decides. Effects are plain data, which the store commits to Postgres and the simulator to memory."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Set
+from dataclasses import dataclass, field, fields
+from enum import StrEnum
+
+from msgspec import Struct
+
+from jorel.core.destination import Destination
+from jorel.core.envelope import Envelope, Reference
+from jorel.core.key_state import Arrival
+from jorel.core.message import Message
+
+
+class Outcome(StrEnum):
+    RECEIVED = "received"
+    SENT = "sent"
+    MERGED = "merged"
+    SUPERSEDED = "superseded"
+    CANCELLED = "cancelled"
+    FILTERED = "filtered"
+    EXPIRED = "expired"
+    DUPLICATE = "duplicate"
+    DEAD = "dead"
+    CONTROL = "control"
+    UNMATCHED_CONTROL = "unmatched-control"
+
+
+class Control(StrEnum):
+    CANCEL = "cancel"
+    REPLACE = "replace"
+    FLUSH = "flush"
+
+
+class Mark(Reference):
+    """A control, at its position on its key."""
+
+    key: bytes
+    control: Control
+
+
+class Stage(StrEnum):
+    """How far a dead letter got, which is where a replay picks it up."""
+
+    INPUT = "input"
+    MEMBER = "member"
+    RESULT = "result"  # a window's output, where its members were already reduced
+    REMOTE = "remote"  # a remote step's input
+    OUTPUT = "output"
+
+
+class DeadLetter(Struct, array_like=True):
+    envelope: Envelope
+    reason: str
+    route: str = ""
+    stage: Stage = Stage.INPUT
+    resume_at: str = ""  # the name of its window or remote step, or an output's destination
+    cancelled: bool = False
+    expired: bool = False
+
+    @property
+    def message(self) -> Message:
+        return self.envelope.opened()
+
+
+Counted = Envelope | Reference
+
+
+@dataclass(slots=True)
+class Effects:
+    sends: defaultdict[tuple[str, Destination], list[Envelope]] = field(default_factory=lambda: defaultdict(list))
+    """By route and destination."""
+    arrivals: list[Arrival] = field(default_factory=list)
+    marks: list[Mark] = field(default_factory=list)
+    dead: list[DeadLetter] = field(default_factory=list)
+    outcomes: defaultdict[tuple[Outcome, str, str], list[Counted]] = field(default_factory=lambda: defaultdict(list))
+    """By outcome, route, and a detail for the key's history."""
+    windows_added: Counter[str] = field(default_factory=Counter)
+    """By route, how the number of open windows changes."""
+    members_added: Counter[str] = field(default_factory=Counter)
+    """The same, for the members that they hold."""
+
+    def note(self, outcome: Outcome, route: str, messages: Iterable[Counted], detail: str = "") -> None:
+        self.outcomes[outcome, route, detail] += messages
+
+    def add(self, other: "Effects") -> None:
+        """Goes by the list of fields, so that a new one cannot be left out."""
+        for name in _FIELDS:
+            own, added = getattr(self, name), getattr(other, name)
+            if isinstance(added, list):
+                own += added
+            else:
+                for group, each in added.items():
+                    own[group] += each
+
+    def copy(self) -> "Effects":
+        effects = Effects()
+        effects.add(self)
+        return effects
+
+    def keys_named(self) -> set[bytes]:
+        """The keys whose states decide what is stored."""
+        keys = {arrival.key for arrival in self.arrivals}
+        keys.update([mark.key for mark in self.marks])
+        for messages in [*self.sends.values(), [letter.envelope for letter in self.dead]]:
+            keys.update([message.key for message in messages if message.key])
+        return keys
+
+    def without(self, duplicates: Set[bytes]) -> "Effects":
+        """As if the inputs at these positions had had no effect. What an input yields keeps the input's position."""
+        if not duplicates:
+            return self
+        effects = self.copy()
+        effects.arrivals = [each for each in self.arrivals if each.member.message.position not in duplicates]
+        effects.marks = [mark for mark in self.marks if mark.position not in duplicates]
+        effects.dead = [letter for letter in self.dead if letter.envelope.position not in duplicates]
+        for bound_for, messages in self.sends.items():
+            effects.sends[bound_for] = [each for each in messages if each.position not in duplicates]
+        for (outcome, route, detail), counted in self.outcomes.items():
+            effects.outcomes[outcome, route, detail] = [each for each in counted if each.position not in duplicates]
+            if outcome in (Outcome.RECEIVED, Outcome.CONTROL):
+                effects.note(Outcome.DUPLICATE, route, [each for each in counted if each.position in duplicates])
+        return effects
+
+
+_FIELDS = [each.name for each in fields(Effects)]

@@ -1,0 +1,1 @@
+"""CEL, and the JSON bodies that it reads and that steps change."""

@@ -1,0 +1,88 @@
+"""The variables and functions that an expression can use. The interpreter is large, so import this only on demand."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from ctypes import pythonapi
+from hashlib import sha256
+from typing import Any
+
+from cel_expr_python import cel
+from cel_expr_python.ext import ext_bindings, ext_encoders, ext_lists, ext_math, ext_optional, ext_strings
+
+from jorel.core.expressions.body import checked_json
+from jorel.core.expressions.editor import as_json
+from jorel.core.expressions.reasons import OPTIONAL
+from jorel.core.expressions.values import Originals, for_interpreter
+from jorel.core.json_text import BOM, as_value
+
+Type = cel.Type
+originals: ContextVar[Originals] = ContextVar("originals")  # those of the evaluation that is calling a function
+
+# When a list holds an optional, the interpreter leaves a hole in it and an exception pending. Reading the hole crashes
+# the process. A ctypes call raises any pending exception, so call this before looking into a list or a map.
+raise_if_incomplete = pythonapi.PyErr_Occurred
+
+_SCALARS = ["NULL", "BOOL", "INT", "UINT", "DOUBLE", "STRING", "BYTES", "TIMESTAMP", "DURATION"]
+
+
+def _sha256(value: str | bytes) -> str:
+    return sha256(value.encode() if isinstance(value, str) else value).hexdigest()
+
+
+def _to_json(value: Any) -> str:
+    raise_if_incomplete()
+    return bytes(as_json(originals.get().restored(value))).decode()
+
+
+def _from_json(text: str) -> Any:
+    data = text.encode()
+    value = checked_json(data, as_value)
+    originals.get().add_json(data.removeprefix(BOM))
+    return for_interpreter(value)
+
+
+def _keys_in_order(value: dict[Any, Any]) -> Any:
+    raise_if_incomplete()
+    return for_interpreter(originals.get().keys_in_order(value))
+
+
+def _written(value: dict[Any, Any] | None, keys: list[Any]) -> bool:
+    raise_if_incomplete()
+    if value is None:
+        raise ValueError(OPTIONAL)
+    originals.get().add_literal(value, keys)
+    return True
+
+
+def _function(name: str, gives: Any, takes: list[str], work: Callable[..., Any], *then: Any) -> Any:
+    """It has an overload for each type of its first argument, since one that takes DYN never matches."""
+    overloads = [cel.Overload(f"{name}_{kind}", gives, [getattr(Type, kind), *then], impl=work) for kind in takes]
+    return cel.FunctionDecl(name, overloads)
+
+
+ENVIRONMENT = cel.NewEnv(
+    variables={
+        "attributes": Type.Map(Type.STRING, Type.STRING),
+        "data": Type.DYN,
+        "is_json": Type.BOOL,
+        "text": Type.STRING,
+        "publish_time": Type.TIMESTAMP,
+        "ordering_key": Type.STRING,
+    },
+    extensions=[
+        ext_bindings.ExtBindings(),
+        ext_encoders.ExtEncoders(),
+        ext_lists.ExtLists(),
+        ext_math.ExtMath(),
+        ext_optional.ExtOptional(),
+        ext_strings.ExtStrings(),
+    ],
+    functions=[
+        _function("sha256", Type.STRING, ["STRING", "BYTES"], _sha256),
+        _function("toJson", Type.STRING, [*_SCALARS, "LIST", "MAP"], _to_json),
+        _function("fromJson", Type.DYN, ["STRING"], _from_json),
+        # `with_ordered_maps` writes the calls to these two.
+        _function("_keysInOrder", Type.DYN, ["MAP"], _keys_in_order),
+        _function("_written", Type.BOOL, ["MAP", "NULL"], _written, Type.LIST),
+    ],
+)

@@ -1,0 +1,121 @@
+"""The window step: which key and period a message belongs to, and how a window's output is labelled."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from jorel.core.envelope import Envelope, digest, hashed_number, key_of, position
+from jorel.core.expressions.editor import as_text
+from jorel.core.expressions.expression import Expression
+from jorel.core.failure import StepFailed
+from jorel.core.key_state import Arrival, Member, OpenWindow, Trigger
+from jorel.core.limits import MAX_ATTRIBUTES, attribute_flaw
+from jorel.core.message import AGGREGATION_ID, MESSAGE_TYPE
+from jorel.core.steps.base import Step, StepContext, run_steps
+from jorel.core.steps.send import Send
+from jorel.core.times import format_instant
+from jorel.core.windows.kind import Kind
+from jorel.core.windows.reducers import Last, Reducer
+
+_ASKS_FOR_NOW = (Trigger.FLUSH, Trigger.EVERY, Trigger.PERIODICALLY)
+
+
+@dataclass(eq=False)
+class WindowStep(Step):
+    pipeline: str
+    name: str  # the route's name, and the window's number among the route's windows
+    version: bytes  # a hash of the route's whole config, and that number
+    grouping: bytes  # a hash of what must be equal for a member to join a window that another config opened
+    kind: Kind
+    reducer: Reducer
+    then: Sequence[Step]
+    key: Expression | None = None  # by default, the message's own
+    keyless_goes_alone: bool = False
+    every: int | None = None
+    periodically: int | None = None
+    keeps: bool = False
+    expands: bool = False  # a later step can make far more of an output than it takes in
+
+    def __post_init__(self) -> None:
+        plain = not (self.every or self.periodically)
+        self.latest_only = plain and self.kind.timed_by_due and isinstance(self.reducer, Last)
+        self.limited = bool(self.kind.limited or self.every or self.reducer.capacity)  # else it never fills or refuses
+        self.has_steps = not all(isinstance(step, Send) for step in self.then)  # other than sends
+
+    def run(self, batch: list[Envelope], context: StepContext) -> list[Envelope]:
+        alone, arrivals = [], context.effects.arrivals
+        measure, period_of, now = self.reducer.measure, self.kind.period_of, context.now
+        for message in batch:
+            value, size = measure(message)
+            key, member = message.key, Member(message, self.version, now, message.publish_time, size, value)
+            if self.key:
+                member.key_text = self._key_text(self.key, message)
+                key = digest(self.pipeline, self.name, member.key_text)
+            if key:
+                arrivals.append(Arrival(key, period_of(message, now, context.replaying), member))
+            elif self.keyless_goes_alone:
+                alone.append(message if self.reducer.selects else self._alone(member))
+            else:
+                raise StepFailed(f"the message has no {AGGREGATION_ID}, and the window has no key of its own")
+        run_steps(self.then, alone, context)
+        return []
+
+    def open(self, member: Member, period: int) -> OpenWindow:
+        return OpenWindow.for_first(member, self.version, period)
+
+    def add(self, window: OpenWindow, member: Member) -> None:
+        window.add(member)
+        if self.periodically and window.tick is None:
+            window.tick = (member.arrived // self.periodically + 1) * self.periodically
+        self.kind.set_fire_time(window)
+
+    def filled(self, window: OpenWindow) -> Trigger | None:
+        """The trigger that the window's latest member sets off."""
+        return self.kind.filled(window) or (Trigger.EVERY if self.every and not window.count % self.every else None)
+
+    def refuses(self, window: OpenWindow, member: Member) -> Trigger | None:
+        """The trigger that must fire before this member can be added."""
+        capacity = self.reducer.capacity
+        if capacity and window.held and window.size + member.size >= capacity:
+            return Trigger.MAX_BYTES
+        return self.kind.refuses(window, member)
+
+    def output(self, reduced: Envelope, window: OpenWindow, trigger: Trigger, at: int, cancelled: bytes) -> Envelope:
+        """What goes on when the window fires. `cancelled` is the latest cancel that the window has obeyed."""
+        key, added = reduced.key, {"jorel-count": str(window.held), "jorel-trigger": str(trigger)}
+        if window.key_text and not self.reducer.selects:
+            key = key_of(self.pipeline, reduced.attributes.get(MESSAGE_TYPE, ""), window.key_text)
+            added = {AGGREGATION_ID: window.key_text, **added}
+        if bounds := self.kind.bounds(window):
+            added["jorel-window-start"], added["jorel-window-end"] = map(format_instant, bounds)
+        attributes = reduced.attributes | added
+        while len(attributes) >= MAX_ATTRIBUTES and added:  # jorel-id comes first
+            del attributes[added.popitem()[0]]
+        due = at if self.kind.timed_by_due or trigger in _ASKS_FOR_NOW else max(at, window.max_due)
+        output = Envelope(reduced.data, attributes, reduced.ordering_key, reduced.publish_time, reduced.position)
+        output.due = output.delay_from = due
+        output.key, output.flushed = key, window.flushed
+        output.fired = reduced.publish_time if trigger is Trigger.MESSAGE else at
+        # No control reaches a window that has a key of its own, so none from before the firing reaches its output.
+        if (exempt := position(output.fired) if self.key else cancelled) > output.position:
+            output.exempt = exempt
+        if self.latest_only:
+            output.series = hashed_number(self.grouping + (window.key_text.encode() or key or b""))
+        return output
+
+    def _key_text(self, key: Expression, message: Envelope) -> str:
+        value = key.of(message)
+        if value in (None, "") or isinstance(value, dict | list):
+            raise StepFailed(f"its key {key.source!r} is empty, or is not a single value")
+        if flaw := attribute_flaw(AGGREGATION_ID, text := as_text(value)):
+            raise StepFailed(f"its key {key.source!r} is too long: {flaw}")
+        return text
+
+    def _alone(self, member: Member) -> Envelope:
+        window = self.open(member, 0)
+        self.add(window, member)
+        _, value = self.reducer.fold(None, [member])
+        [reduced], _ = self.reducer.emit(member.message, value, Trigger.DUE)
+        return self.output(reduced, window, Trigger.DUE, member.message.due, b"")
+
+
+WindowsByVersion = Mapping[bytes, WindowStep]

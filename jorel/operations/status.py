@@ -1,0 +1,171 @@
+"""The status of pipelines and routes. Counts come from the tallies, so the cost does not grow with what waits."""
+
+from collections import Counter, defaultdict
+from datetime import datetime
+
+from pydantic import Field
+
+from jorel.core.effects import Outcome
+from jorel.core.progress import MAX_LAG
+from jorel.core.times import MINUTE, SECOND, to_datetime
+from jorel.operations.names import pipelines_in
+from jorel.operations.views import View
+from jorel.store import stats, upkeep
+from jorel.store.db.connections import Database, Transaction
+from jorel.store.outbox.listing import LaneState, lane_states
+from jorel.store.outbox.routes import routes_of
+from jorel.store.pipelines import registry
+from jorel.store.pipelines.listing import pipeline_states
+from jorel.store.stats import LATENESS_BOUNDS_MS, TOTAL, Gauge, Tally, lateness_name
+
+_MOST_COUNTED = 20_000  # of a lane's rows in the current minute, which the tallies cannot split at now
+
+Route = tuple[str, str]  # with its pipeline first
+
+
+class PipelineStatus(View):
+    name: str
+    running: bool
+    """Whether a replica has reported in the last 5 s."""
+    attention: str | None
+    """Why a replica has stopped it. Its messages are kept."""
+    last_beat: datetime
+    ingest_lag_seconds: float
+    """How long ago ingest last kept up. Zero while it does."""
+    held: bool
+    """Whether keyed messages and windows wait for ingest to catch up."""
+    oldest_overdue_window_seconds: float
+    trace_window_seconds: float
+
+
+class LaneStatus(View):
+    topic: str
+    kind: str
+    failures: int
+    """Failed publishes in a row. Zero for a lane that is well, or empty."""
+    error: str | None
+    retry_at: datetime | None
+
+
+class RouteStatus(View):
+    pipeline: str
+    route: str
+    """Empty for what reached no route: controls, and some dead letters."""
+    paused: bool
+    waiting: int
+    """Outputs that are not yet sent, the overdue ones included."""
+    in_windows: int
+    """Messages that open windows hold."""
+    windows: int
+    overdue: int
+    oldest_overdue_seconds: float
+    next_due: datetime | None
+    """The earliest due time of a waiting output, which is past if one is overdue."""
+    dead_letters: int
+    received_per_second: float
+    """Over the last one to two minutes, as is `sent_per_second`."""
+    sent_per_second: float
+    outcomes: dict[str, int]
+    """Totals since the tables were made."""
+    lateness: list[int]
+    """Outputs ever sent in each bucket of `lateness_bounds_ms`, and then the later ones. Not cumulative."""
+    lanes: list[LaneStatus]
+
+
+class Status(View):
+    now: datetime
+    pipelines: list[PipelineStatus]
+    routes: list[RouteStatus]
+    oldest_transaction_seconds: float
+    """Of the transactions in this database that Jor-El's role may see. A long one keeps vacuum from its work."""
+    lateness_bounds_ms: list[int] = Field(default_factory=lambda: list(LATENESS_BOUNDS_MS))
+
+
+async def status(database: Database, pipeline: str | None = None) -> Status:
+    return await database.run(_status, pipeline)
+
+
+async def _status(tx: Transaction, pipeline: str | None) -> Status:
+    names, minute = await pipelines_in(tx, pipeline), tx.now // MINUTE
+    counts: dict[Route, Counter[Tally]] = defaultdict(Counter)
+    for tally, count in (await stats.read(tx, TOTAL, minute, summed_before=minute - 1)).items():
+        counts[tally.pipeline, tally.route][tally] = count
+    lanes: dict[Route, list[LaneState]] = defaultdict(list)
+    for lane in await lane_states(tx, _MOST_COUNTED):
+        lanes[lane.pipeline, lane.route].append(lane)
+    paused = {(route.pipeline, route.name): route.paused for route in await routes_of(tx, names)}
+    routes = sorted((owner, route) for owner, route in paused.keys() | counts.keys() if owner in names)
+    return Status(
+        now=to_datetime(tx.now),
+        pipelines=[each for each in await _pipelines(tx) if each.name in names],
+        routes=[_route(tx.now, route, paused.get(route, False), counts[route], lanes[route]) for route in routes],
+        oldest_transaction_seconds=await upkeep.oldest_transaction_seconds(tx),
+    )
+
+
+async def _pipelines(tx: Transaction) -> list[PipelineStatus]:
+    reasons = {name: entry.attention for name, entry in (await registry.entries(tx)).items()}
+    return [
+        PipelineStatus(
+            name=name,
+            attention=reasons.get(name),
+            running=tx.now - progress.reported_at < MAX_LAG,
+            last_beat=to_datetime(progress.reported_at),
+            ingest_lag_seconds=_since(progress.caught_up_at, tx.now) if progress.is_behind(tx.now) else 0,
+            held=progress.holds(tx.now, catch_up_limit),
+            oldest_overdue_window_seconds=_since(wake, tx.now),
+            trace_window_seconds=trace_window / SECOND,
+        )
+        for name, catch_up_limit, trace_window, wake, progress in await pipeline_states(tx)
+    ]
+
+
+def _route(now: int, route: Route, paused: bool, counts: Counter[Tally], lanes: list[LaneState]) -> RouteStatus:
+    totals: Counter[str] = Counter()
+    recent: Counter[str] = Counter()
+    for tally, count in counts.items():
+        totals[tally.name] += count
+        recent[tally.name] += count * (tally.minute != TOTAL)
+    seconds = (MINUTE + now % MINUTE) / SECOND
+    next_due = min((lane.first_due for lane in lanes if lane.first_due is not None), default=None)
+    this_minute = counts[Tally(*route, Gauge.DUE, now // MINUTE)]
+    pipeline, name = route
+    return RouteStatus(
+        pipeline=pipeline,
+        route=name,
+        paused=paused,
+        waiting=totals[Gauge.WAITING],
+        in_windows=totals[Gauge.MEMBERS],
+        windows=totals[Gauge.WINDOWS],
+        overdue=totals[Gauge.DUE] - this_minute + _overdue_this_minute(this_minute, lanes, now),
+        oldest_overdue_seconds=_since(next_due, now),
+        next_due=None if next_due is None else to_datetime(next_due),
+        dead_letters=totals[Gauge.DEAD_LETTERS],
+        received_per_second=recent[Outcome.RECEIVED] / seconds,
+        sent_per_second=recent[Outcome.SENT] / seconds,
+        outcomes={outcome.value: totals[outcome] for outcome in Outcome},
+        lateness=[totals[lateness_name(bound)] for bound in (*LATENESS_BOUNDS_MS, None)],
+        lanes=[_lane(lane) for lane in lanes],
+    )
+
+
+def _overdue_this_minute(total: int, lanes: list[LaneState], now: int) -> int:
+    """Exact, unless a lane has too many rows before now to count. Then it is worked out from those after."""
+    past = sum(lane.past for lane in lanes)
+    coming = [lane.coming for lane in lanes if lane.past == _MOST_COUNTED]
+    if not coming:
+        return min(past, total)
+    at_most = total - sum(coming)
+    return at_most if max(coming) < _MOST_COUNTED else min(max(past, total * (now % MINUTE) // MINUTE), at_most)
+
+
+def _lane(lane: LaneState) -> LaneStatus:
+    topic, kind = lane.destination, lane.kind
+    if not lane.failures or lane.first_due is None:
+        return LaneStatus(topic=topic, kind=kind, failures=0, error=None, retry_at=None)
+    retry_at = to_datetime(lane.retry_at)
+    return LaneStatus(topic=topic, kind=kind, failures=lane.failures, error=lane.error, retry_at=retry_at)
+
+
+def _since(instant: int | None, now: int) -> float:
+    return 0 if instant is None else max(now - instant, 0) / SECOND

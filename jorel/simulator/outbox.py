@@ -1,0 +1,108 @@
+"""The outbox in memory."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime
+from itertools import groupby
+from operator import attrgetter
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from jorel.core.destination import Destination
+from jorel.core.effects import Effects
+from jorel.core.envelope import Envelope
+from jorel.core.message import Message
+from jorel.core.outputs import Revision, WaitingOutput, as_waiting
+from jorel.core.times import to_datetime
+
+STALE_ALLOWED = 1_000  # entries in a heap that stand for nothing any more, beyond as many as do
+
+_due, _position = attrgetter("due"), attrgetter("envelope.position")
+
+
+class Sent(Struct, gc=False):
+    """An output, and when it goes out."""
+
+    at: int
+    route: str
+    destination: Destination
+    envelope: Envelope
+
+    @property
+    def message(self) -> Message:
+        return self.envelope.opened()
+
+    @property
+    def topic(self) -> str:
+        return str(self.destination)
+
+    @property
+    def time(self) -> datetime:
+        return to_datetime(self.at)
+
+
+class Outbox:
+    def __init__(self) -> None:
+        # Rows are kept by their identity, in the order in which they came.
+        self._by_due: dict[int, dict[int, Sent]] = {}
+        self._by_name: dict[bytes | int, dict[int, Sent]] = defaultdict(dict)  # by key, and by series
+        self._dues: list[int] = []  # a heap, whose stale entries are skipped when they come up
+
+    @property
+    def next_due(self) -> int | None:
+        while self._dues and self._dues[0] not in self._by_due:
+            heapq.heappop(self._dues)
+        return self._dues[0] if self._dues else None
+
+    def add(self, effects: Effects, now: int) -> None:
+        for (route, destination), messages in effects.sends.items():
+            for due, run in groupby(messages, _due):
+                at = max(due, now)
+                self._put(due, [Sent(at, route, destination, message) for message in run])
+
+    def waiting(self, names: Iterable[bytes | int]) -> list[WaitingOutput]:
+        """The rows that have one of these keys or series."""
+        rows = [row for name in names if name in self._by_name for row in self._by_name[name].values()]
+        return [as_waiting(row.envelope, row.route, row.destination, row) for row in rows]
+
+    def revise(self, revision: Revision, now: int) -> None:
+        for output in [*revision.removed, *(output for output, _ in revision.hastened)]:
+            del self._by_due[output.due][id(output.row)]
+            if not self._by_due[output.due]:
+                del self._by_due[output.due]
+            self._unname([output.row])
+        for output, due in revision.hastened:
+            self._put(due, [replace(output.row, at=max(due, now), envelope=replace(output.row.envelope, due=due))])
+        # Otherwise a timer that is set again and again would grow the heap until its first time came.
+        if len(self._dues) > 2 * len(self._by_due) + STALE_ALLOWED:
+            self._dues = sorted(self._by_due)
+
+    def take_due(self, now: int) -> list[Sent]:
+        """In order of due time, and then of position."""
+        rows: list[Sent] = []
+        while (due := self.next_due) is not None and due <= now:
+            rows += sorted(self._by_due.pop(due).values(), key=_position)
+        if self._by_name:
+            self._unname(rows)
+        return rows
+
+    def _put(self, due: int, rows: list[Sent]) -> None:
+        if due not in self._by_due:
+            self._by_due[due] = {}
+            heapq.heappush(self._dues, due)
+        self._by_due[due].update(zip(map(id, rows), rows, strict=True))
+        for name, row in _named(rows):
+            self._by_name[name][id(row)] = row
+
+    def _unname(self, rows: list[Sent]) -> None:
+        for name, row in _named(rows):
+            del self._by_name[name][id(row)]
+            if not self._by_name[name]:
+                del self._by_name[name]
+
+
+def _named(rows: list[Sent]) -> list[tuple[bytes | int, Sent]]:
+    named = [row for row in rows if row.envelope.key or row.envelope.series]
+    return [(name, row) for row in named for name in (row.envelope.key, row.envelope.series) if name]

@@ -1,0 +1,57 @@
+"""The one way in which effects reach Postgres. `core/commit.py` has the steps and the rules."""
+
+from dataclasses import dataclass, field
+
+from jorel.core.commit import resolve, split_by_keys
+from jorel.core.effects import Effects
+from jorel.core.windows.step import WindowsByVersion
+from jorel.store import dead_letters
+from jorel.store.db.connections import Transaction
+from jorel.store.ingest import progress
+from jorel.store.keys import handovers
+from jorel.store.keys.rows import LockedKeys, lock_keys
+from jorel.store.outbox import revise
+from jorel.store.outbox.rows import NewWork, add_outputs, add_work
+from jorel.store.stats import Stats
+
+
+@dataclass(slots=True)
+class Committed:
+    """What a transaction stored, and what that leaves for the dispatcher and the timers."""
+
+    pipeline: str
+    now: int
+    effects: Effects = field(default_factory=Effects)
+    work: NewWork = field(default_factory=dict)
+    wake: int | None = None  # the earliest of the keys that it saved
+
+
+async def commit(
+    tx: Transaction,
+    pipeline: str,
+    given: Effects,
+    windows: WindowsByVersion | None = None,
+    held: LockedKeys | None = None,
+) -> Committed:
+    """Stores the effects, as their keys' marks leave them. `windows` must have the step of each arrival.
+
+    A caller that has locked keys passes them as `held`. Locking more would break the lock order, so whatever names
+    another key is then handed over to a later transaction.
+    """
+    if held is None:
+        held = await lock_keys(tx, pipeline, given.keys_named())
+    else:
+        given, later = split_by_keys(given, held.names)
+        if later:
+            handovers.add(tx, pipeline, later)
+    needs_topic = bool(given.dead or given.arrivals)  # an arrival can become a dead letter
+    topic = (await progress.read(tx, pipeline)).dead_letter_topic if needs_topic else None
+    effects = resolve(given, held, windows or {}, topic, tx.now)
+    work = await revise.obey_marks(tx, pipeline, effects)
+    await revise.supersede_stale(tx, pipeline, effects)
+    await dead_letters.flag_cancelled(tx, effects.marks)
+    held.write(tx)
+    dead_letters.add(tx, pipeline, effects.dead)
+    add_work(work, add_outputs(tx, pipeline, effects))
+    Stats.of(tx, pipeline).record(effects)
+    return Committed(pipeline, tx.now, effects, work, held.wake)

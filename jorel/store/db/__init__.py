@@ -1,0 +1,1 @@
+"""Connections, the tables and their migrations, and the stored form of values."""

@@ -1,0 +1,1 @@
+"""Keys: their rows, the members of their windows, and firing those windows."""

@@ -1,0 +1,156 @@
+"""The timer's transactions. Each is a turn: it locks the due keys, fires their windows and commits the outputs."""
+
+from collections.abc import Collection, Iterator, Set
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import psycopg
+
+from jorel.core import controls
+from jorel.core.effects import Effects
+from jorel.core.key_state import PAGE_BYTES, PAGE_MEMBERS, QueueName
+from jorel.core.plugin_versions import NeedsAttention
+from jorel.core.steps.base import StepContext
+from jorel.core.windows.fire import fire
+from jorel.store.commit import Committed, commit
+from jorel.store.db.arrays import byteas
+from jorel.store.db.connections import Transaction
+from jorel.store.ingest import progress
+from jorel.store.keys import handovers, members
+from jorel.store.keys.rows import KEY_COLUMNS, KeyRow, LockedKeys, lock_keys
+from jorel.store.pipelines.route_versions import RouteVersions
+
+
+class Held(Exception):
+    """Ingest is catching up."""
+
+
+class TurnFailed(Exception):
+    """Something in these keys' windows cannot be fired on this replica."""
+
+    def __init__(self, keys: Collection[bytes]) -> None:
+        self.keys = keys
+
+
+@dataclass(slots=True)
+class Turn:
+    committed: Committed
+    fired: int
+    skipped: int | None  # the wake time of a key that was passed over, because someone else has it locked
+    handovers: bool  # whether any wait
+
+
+async def next_wakes(tx: Transaction) -> dict[str, int | None]:
+    """When each pipeline's timer next has work."""
+    rows = await tx.rows(
+        """
+        SELECT name, CASE WHEN name IN (SELECT DISTINCT pipeline FROM handovers WHERE id > 0) THEN %s
+            ELSE (SELECT wake FROM keys WHERE pipeline = name AND wake IS NOT NULL ORDER BY wake LIMIT 1) END
+        FROM pipelines
+        """,
+        tx.now,
+    )
+    return dict(rows)
+
+
+async def fire_due(tx: Transaction, routes: RouteVersions, limit: int, since: int = 0, *, waits: bool = False) -> Turn:
+    """Fires keys that woke at or after `since`. A turn that `waits` takes one key, and waits briefly for its lock."""
+    pipeline = routes.pipeline.name
+    if waits:
+        await tx.execute("SET LOCAL lock_timeout = '50ms'")
+    rows = await tx.rows_of(
+        KeyRow,
+        f"""
+        SELECT {KEY_COLUMNS} FROM keys WHERE pipeline = %s AND wake BETWEEN %s AND %s
+        ORDER BY wake LIMIT %s FOR UPDATE {"" if waits else "SKIP LOCKED"}
+        """,
+        pipeline,
+        since,
+        tx.now,
+        1 if waits else limit,
+    )
+    if waits:
+        await tx.execute("SET LOCAL lock_timeout = DEFAULT")
+    # Asked once the keys are locked, so that it covers whichever batch last wrote them.
+    if await progress.holds(tx, pipeline):
+        raise Held
+    locked = LockedKeys(pipeline, {row.key for row in rows}, rows, tx.now, await progress.dedup_clock(tx, pipeline))
+    committed = await commit(tx, pipeline, await _fire(tx, routes, locked), routes.windows, locked)
+    committed.wake, handed_over = await tx.row(
+        """
+        SELECT (SELECT wake FROM keys WHERE pipeline = %(pipeline)s AND wake >= %(since)s ORDER BY wake LIMIT 1),
+            EXISTS (SELECT FROM handovers WHERE id > 0 AND pipeline = %(pipeline)s)
+        """,
+        pipeline=pipeline,
+        since=since,
+    )
+    passed_over = committed.wake is not None and committed.wake < ((rows and rows[0].wake) or tx.now)
+    return Turn(committed, len(rows), committed.wake if passed_over else None, handed_over)
+
+
+async def commit_handovers(tx: Transaction, routes: RouteVersions) -> Committed | None:
+    """Commits one batch of them, if any wait."""
+    if not (effects := await handovers.oldest(tx, routes.pipeline.name, take=True)):
+        return None
+    with _blaming([]):
+        await routes.load(tx, {arrival.member.version for arrival in effects.arrivals})
+    return await commit(tx, routes.pipeline.name, effects, routes.windows)
+
+
+async def flush_route(tx: Transaction, pipeline: str, route: str, keys: Set[bytes], position: bytes) -> int:
+    """Has the timer fire what these keys' windows held before the position. Returns how many windows that is."""
+    locked, total = await lock_keys(tx, pipeline, keys), 0
+    for key in locked.rows:
+        if flushed := controls.flush_windows(locked[key], route, position, tx.now):
+            locked.save(key, locked[key])
+            total += flushed
+    await commit(tx, pipeline, Effects(), held=locked)
+    return total
+
+
+async def postpone(tx: Transaction, keys: Collection[bytes], by: int) -> None:
+    tx.write("UPDATE keys SET wake = %s WHERE key = ANY (%s) AND wake <= %s", tx.now + by, byteas(list(keys)), tx.now)
+
+
+async def _fire(tx: Transaction, routes: RouteVersions, locked: LockedKeys) -> Effects:
+    keys, stored = _within_a_page(locked, tx.now)
+    pages, locked.member_addresses = await members.read_pages(tx, stored)
+    queued = [*pages.values(), *(queue.members for key in keys for queue in locked[key].queues)]
+    needed = {member.version for each in queued for member in each}
+    context = StepContext(tx.now)
+    with _blaming(keys):
+        await routes.load(tx, needed)
+        work = partial(fire, keys, locked, pages, routes.windows, context)
+        # A turn's steps can take longer than a transaction may stay silent, and every retry would take as long.
+        if routes.may_block or any(routes.windows[version].has_steps for version in needed):
+            await tx.meanwhile(work)
+        else:
+            work()
+    return context.effects
+
+
+@contextmanager
+def _blaming(suspects: Collection[bytes]) -> Iterator[None]:
+    try:
+        yield
+    except (psycopg.Error, NeedsAttention):
+        raise
+    except Exception as error:
+        raise TurnFailed(suspects) from error
+
+
+def _within_a_page(locked: LockedKeys, now: int) -> tuple[list[bytes], list[QueueName]]:
+    """As many keys, and stored queues of theirs, as one turn can read the members of. The rest stay due."""
+    keys: list[bytes] = []
+    stored: list[QueueName] = []
+    count = size = 0
+    for key in locked.rows:
+        keys.append(key)
+        for queue in locked[key].due_queues(now):
+            if queue.stored:
+                count, size = count + queue.stored, size + queue.stored_bytes
+                if stored and (count > PAGE_MEMBERS or size > PAGE_BYTES):
+                    return keys, stored
+                stored.append((key, queue.number))
+    return keys, stored

@@ -1,0 +1,103 @@
+"""Key rows. Whatever touches a key locks its row first, so a cancel cannot miss an insert on another replica."""
+
+from collections.abc import Iterable, Set
+from typing import Any
+
+from msgspec import Struct
+
+from jorel.core.key_state import KeyState, KeyStates
+from jorel.store.db.arrays import bigints, byteas, tids
+from jorel.store.db.codec import decode_state, encode
+from jorel.store.db.connections import Transaction
+from jorel.store.ingest import progress
+from jorel.store.keys import members
+
+KEY_COLUMNS = "key, tidsend(ctid), state, wake"
+
+_BLANK = encode(KeyState())
+
+
+class KeyRow(Struct, gc=False):
+    key: bytes
+    address: bytes
+    state: bytes
+    wake: int | None
+
+
+class _Saved(Struct, gc=False):
+    state: bytes
+    wake: int | None
+    idle_since: int | None
+
+
+class LockedKeys(KeyStates):
+    """The keys that a transaction works on. It has locked those that have a row, and will make rows for the rest."""
+
+    def __init__(self, pipeline: str, names: Set[bytes], rows: Iterable[KeyRow], now: int, dedup_clock: int) -> None:
+        super().__init__()
+        self.names, self.rows = names, {row.key: row for row in rows}
+        self.member_addresses: members.Addresses = {}
+        self._pipeline, self._now, self._dedup_clock = pipeline, now, dedup_clock
+        self._saved: dict[bytes, _Saved] = {}
+
+    def __missing__(self, key: bytes) -> KeyState:
+        stored = self._saved.get(key) or self.rows.get(key)
+        state = self[key] = decode_state(stored.state) if stored else KeyState()
+        return state
+
+    def save(self, key: bytes, state: KeyState) -> None:
+        wake = state.wake
+        # A wake that has moved later is left for the timer to find, because an update that moves no index is cheap.
+        if wake is not None and (row := self.rows.get(key)) and row.wake is not None and self._now < row.wake < wake:
+            wake = row.wake
+        self._saved[key] = _Saved(encode(state), wake, None if state.queues else self._dedup_clock)
+        del self[key]
+
+    @property
+    def wake(self) -> int | None:
+        return min([saved.wake for saved in self._saved.values() if saved.wake is not None], default=None)
+
+    def write(self, tx: Transaction) -> None:
+        # A key with no row could not be locked. If another transaction makes its row first, this one starts again.
+        if new := sorted(self.names - self.rows.keys()):
+            blank = _Saved(_BLANK, None, self._dedup_clock)
+            tx.write(
+                """
+                INSERT INTO keys (pipeline, key, state, wake, idle_since)
+                SELECT %s, unnest(%s), unnest(%s), unnest(%s), unnest(%s)
+                """,
+                self._pipeline,
+                byteas(new),
+                *_columns([self._saved.get(key, blank) for key in new]),
+            )
+        if changed := [key for key in self._saved if key in self.rows]:
+            tx.write(
+                """
+                UPDATE keys SET state = new.state, wake = new.wake, idle_since = new.idle_since
+                FROM (SELECT unnest(%s), unnest(%s), unnest(%s), unnest(%s)) AS new (address, state, wake, idle_since)
+                WHERE keys.ctid = new.address
+                """,
+                tids([self.rows[key].address for key in changed]),
+                *_columns([self._saved[key] for key in changed]),
+            )
+        members.write(tx, self._pipeline, self, self.member_addresses)
+
+
+def _columns(saved: list[_Saved]) -> tuple[Any, ...]:
+    return (
+        byteas([each.state for each in saved]),
+        bigints([each.wake for each in saved]),
+        bigints([each.idle_since for each in saved]),
+    )
+
+
+async def lock_keys(tx: Transaction, pipeline: str, keys: Set[bytes]) -> LockedKeys:
+    if not keys:
+        return LockedKeys(pipeline, keys, [], tx.now, 0)
+    dedup_clock = await progress.dedup_clock(tx, pipeline)
+    rows = await tx.rows_of(
+        KeyRow,
+        f"SELECT {KEY_COLUMNS} FROM keys WHERE key = ANY ((SELECT %s)::bytea[]) ORDER BY key FOR UPDATE",
+        byteas(sorted(keys)),
+    )
+    return LockedKeys(pipeline, keys, rows, tx.now, dedup_clock)

@@ -1,0 +1,109 @@
+"""The outbox as operators see it: pages of waiting outputs, and the state of each lane."""
+
+from typing import Any, NamedTuple
+
+from jorel.core.envelope import Envelope
+from jorel.core.times import MINUTE
+from jorel.store.db.codec import decode_message
+from jorel.store.db.connections import Transaction
+from jorel.store.outbox.in_flight import LEASED
+from jorel.store.outbox.rows import sort_key_before
+
+_PAGE_BYTES = 8_000_000
+
+
+class ListedOutput(NamedTuple):
+    pipeline: str
+    route: str
+    destination: str
+    due: int
+    leased: bool
+    message: Envelope
+
+
+class OutputPage(NamedTuple):
+    outputs: list[ListedOutput]
+    last: bytes | None  # the last one's sort key, if more follow
+
+
+class LaneState(NamedTuple):
+    pipeline: str
+    route: str
+    destination: str
+    kind: str
+    failures: int
+    error: str | None
+    retry_at: int
+    first_due: int | None
+    past: int  # its rows that fell due in the current minute
+    coming: int  # those that have yet to, which are counted only if `past` has reached the limit
+
+
+async def soonest(tx: Transaction, pipelines: list[str], route: str | None, after: bytes, limit: int) -> OutputPage:
+    candidates = """
+        SELECT head.* FROM lanes, LATERAL (
+            SELECT lane, sort_key, octet_length(message) AS size FROM outbox
+            WHERE lane = lanes.id AND sort_key > %(after)s ORDER BY sort_key LIMIT %(limit)s + 1
+        ) head
+        WHERE pipeline = ANY (%(pipelines)s) AND route = coalesce(%(route)s, route)
+    """
+    return await _page(tx, candidates, pipelines=pipelines, route=route, after=after, limit=limit)
+
+
+async def of_keys(tx: Transaction, first: bytes, last: bytes, limit: int) -> OutputPage:
+    candidates = """
+        SELECT lane, sort_key, octet_length(message) AS size FROM outbox WHERE key BETWEEN %(first)s AND %(last)s
+        ORDER BY key LIMIT %(limit)s + 1
+    """
+    return await _page(tx, candidates, first=first, last=last, limit=limit)
+
+
+async def _page(tx: Transaction, candidates: str, **parameters: Any) -> OutputPage:
+    """The soonest of the candidates, cut by bytes as well as by count."""
+    rows = await tx.rows(
+        f"""
+        WITH page AS MATERIALIZED (
+            SELECT lane, sort_key, count(*) OVER () AS found, sum(size) OVER (ORDER BY sort_key) - size AS before
+            FROM ({candidates}) candidate ORDER BY sort_key LIMIT %(limit)s
+        )
+        SELECT page.sort_key, found, output.* FROM page, LATERAL (
+            SELECT message, pipeline, route, destination, due, {LEASED} FROM outbox JOIN lanes ON lanes.id = page.lane
+            WHERE outbox.lane = page.lane AND outbox.sort_key = page.sort_key OFFSET 0
+        ) output
+        WHERE before < {_PAGE_BYTES} ORDER BY page.sort_key
+        """,
+        **parameters,
+    )
+    outputs, last = [], None
+    for sort_key, found, message, pipeline, route, destination, due, leased in rows:
+        outputs.append(ListedOutput(pipeline, route, destination, due, leased, decode_message(message)))
+        last = sort_key if found > len(rows) else None
+    return OutputPage(outputs, last)
+
+
+async def lane_states(tx: Transaction, most_counted: int) -> list[LaneState]:
+    minute = tx.now // MINUTE * MINUTE
+    return await tx.rows_of(
+        LaneState,
+        """
+        SELECT pipeline, route, destination, kind, failures, error, retry_at, head.due, past.count, coming.count
+        FROM lanes
+        LEFT JOIN LATERAL (
+            SELECT due, sort_key FROM outbox WHERE lane = lanes.id ORDER BY sort_key LIMIT 1
+        ) head ON true,
+        LATERAL (SELECT count(*) FROM (
+            SELECT FROM outbox WHERE lane = lanes.id
+                AND sort_key >= greatest(%(start)s, coalesce(head.sort_key, %(now)s)) AND sort_key < %(now)s
+            ORDER BY sort_key LIMIT %(most)s
+        ) counted) past,
+        LATERAL (SELECT count(*) FROM (
+            SELECT FROM outbox WHERE lane = lanes.id AND sort_key >= %(now)s AND sort_key < %(end)s
+            ORDER BY sort_key LIMIT CASE WHEN past.count = %(most)s THEN %(most)s ELSE 0 END
+        ) counted) coming
+        ORDER BY destination, kind
+        """,
+        start=sort_key_before(minute),
+        now=sort_key_before(tx.now + 1),
+        end=sort_key_before(minute + MINUTE),
+        most=most_counted,
+    )

@@ -1,0 +1,93 @@
+"""Changing stored outputs for a new control, or for a newer output of their series. The rules are the core's."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from typing import Any, NamedTuple
+
+from jorel.core import controls, outputs
+from jorel.core.effects import Effects
+from jorel.core.outputs import Revision, WaitingOutput
+from jorel.store.db.arrays import bigints, byteas, tids
+from jorel.store.db.connections import Transaction
+from jorel.store.outbox import lanes
+from jorel.store.outbox.lanes import Lane
+from jorel.store.outbox.rows import NewWork, add_work
+from jorel.store.stats import Stats
+
+_RETRYING = "failures > 0 OR EXISTS (SELECT FROM leases WHERE lane = lanes.id AND order_group = ANY (order_groups))"
+
+
+class _Row(NamedTuple):
+    address: bytes
+    lane: Lane
+
+
+async def obey_marks(tx: Transaction, pipeline: str, effects: Effects) -> NewWork:
+    """The transaction holds the marks' keys. Returns the lanes in which something is now due sooner."""
+    work: NewWork = {}
+    if marks := controls.marks_alone(effects.marks):
+        async for waiting in _lock_waiting(tx, pipeline, "key", byteas(list(marks)), retrying="false"):
+            add_work(work, await _apply(tx, pipeline, controls.make_stored_obey(waiting, marks, effects)))
+    return work
+
+
+async def supersede_stale(tx: Transaction, pipeline: str, effects: Effects) -> None:
+    if series := outputs.series_named(effects):
+        pages = _lock_waiting(tx, pipeline, "series", bigints(series), _RETRYING)
+        stored = [output async for page in pages for output in page]
+        await _apply(tx, pipeline, outputs.supersede(effects, stored, tx.now))
+
+
+async def _lock_waiting(
+    tx: Transaction, pipeline: str, column: str, values: Any, retrying: str
+) -> AsyncIterator[list[WaitingOutput]]:
+    async for rows in tx.pages(
+        f"""
+        SELECT key, position, due, exempt, series, order_group, {retrying}, address, route, destination, kind FROM (
+            SELECT tidsend(ctid) AS address, key, position, due, exempt, series, order_group, lane FROM outbox
+            WHERE {column} = ANY (%s) FOR UPDATE
+        ) output JOIN lanes ON lanes.id = output.lane AND pipeline = %s
+        """,
+        values,
+        pipeline,
+    ):
+        page = []
+        for key, position, due, exempt, series, group, retries, address, route, destination, kind in rows:
+            lane = lanes.stored_lane(pipeline, route, destination, kind)
+            about = lane.destination, exempt or b"", series, group, retries
+            page.append(WaitingOutput(key, position, due, route, *about, _Row(address, lane)))
+        yield page
+
+
+async def _apply(tx: Transaction, pipeline: str, revision: Revision) -> NewWork:
+    stats = Stats.of(tx, pipeline)
+    if revision.removed:
+        tx.write("DELETE FROM outbox WHERE ctid = ANY (%s)", tids([output.row.address for output in revision.removed]))
+        _count(stats, [(output, output.due) for output in revision.removed], -1)
+    if not (hastened := revision.hastened):
+        return {}
+    # A row that may be in flight must keep its sort key. Locking the lanes keeps it from being leased meanwhile.
+    await lanes.lock(tx, {output.row.lane.id for output, _ in hastened})
+    rows = await tx.rows(
+        """
+        UPDATE outbox SET due = new.due, sort_key = int8send(new.due) || substr(sort_key, 9)
+        FROM unnest(%s, %s) WITH ORDINALITY AS new (address, due, number)
+        WHERE ctid = new.address
+            AND NOT EXISTS (SELECT FROM leases WHERE lane = outbox.lane AND last > int8send(outbox.due) OFFSET 0)
+        RETURNING number
+        """,
+        tids([output.row.address for output, _ in hastened]),
+        bigints([due for _, due in hastened]),
+    )
+    moved = [hastened[number - 1] for (number,) in rows]
+    _count(stats, [(output, output.due) for output, _ in moved], -1)
+    _count(stats, moved, 1)
+    return {output.row.lane: due for output, due in sorted(hastened, key=lambda each: -each[1])}
+
+
+def _count(stats: Stats, dues: list[tuple[WaitingOutput, int]], sign: int) -> None:
+    by_route = defaultdict(list)
+    for output, due in dues:
+        by_route[output.route].append(due)
+    for route, its_dues in by_route.items():
+        stats.count_waiting(route, its_dues, sign)

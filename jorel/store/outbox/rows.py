@@ -1,0 +1,86 @@
+"""Writing to the outbox, the one way out."""
+
+import os
+import struct
+from collections.abc import Sequence
+from functools import lru_cache
+
+from jorel.core.effects import Effects
+from jorel.core.envelope import Envelope
+from jorel.core.outputs import order_group
+from jorel.store.db.arrays import bigints, byteas
+from jorel.store.db.codec import encode
+from jorel.store.db.connections import Transaction
+from jorel.store.outbox import lanes
+from jorel.store.outbox.lanes import Lane, LaneKind
+from jorel.store.stats import Stats
+
+NewWork = dict[Lane, int]  # each lane that gained rows, and the earliest that one is due
+
+DUE_BYTES = 8  # a row's sort key is its due time, and then its jorel-id
+
+_pack_sort_key = struct.Struct("!Q12sI").pack
+_lane = lru_cache(maxsize=16_384)(Lane)
+
+
+def add_outputs(tx: Transaction, pipeline: str, effects: Effects) -> NewWork:
+    work: NewWork = {}
+    lane_ids: list[int] = []
+    order_groups: list[int | None] = []
+    stored: list[Envelope] = []
+    for (route, destination), messages in effects.sends.items():
+        for kind, run in _by_kind(messages).items():
+            lane, dues = _lane(pipeline, route, destination, kind), [message.due for message in run]
+            Stats.of(tx, pipeline).count_waiting(route, dues, 1)
+            work[lane] = min(dues)
+            stored += run
+            lane_ids += [lane.id] * len(run)
+            order_groups += map(order_group, run) if kind is LaneKind.ORDERED else [None] * len(run)
+    if stored:
+        lanes.register(tx, work)
+        tx.write(
+            """
+            INSERT INTO outbox (lane, due, order_group, series, sort_key, position, key, exempt, message)
+            SELECT unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s),
+                unnest(%s), unnest(%s)
+            """,
+            bigints(lane_ids),
+            bigints([message.due for message in stored]),
+            bigints(order_groups),
+            bigints([message.series for message in stored]),
+            byteas(_new_sort_keys(stored)),
+            byteas([message.position for message in stored]),
+            byteas([message.key for message in stored]),
+            byteas([message.exempt or None for message in stored]),
+            byteas(list(map(encode, stored))),
+        )
+    return work
+
+
+def add_work(work: NewWork, more: NewWork) -> None:
+    for lane, due in more.items():
+        work[lane] = min(due, work.get(lane, due))
+
+
+def sort_key_before(due: int) -> bytes:
+    """Sorts just before all the rows that are due then."""
+    return due.to_bytes(DUE_BYTES)
+
+
+def _by_kind(messages: Sequence[Envelope]) -> dict[LaneKind, list[Envelope]]:
+    plain, keyed, ordered = [], [], []
+    for message in messages:
+        if message.ordering_key or message.series:
+            ordered.append(message)
+        elif message.key:
+            keyed.append(message)
+        else:
+            plain.append(message)
+    runs = {LaneKind.PLAIN: plain, LaneKind.KEYED: keyed, LaneKind.ORDERED: ordered}
+    return {kind: run for kind, run in runs.items() if run}
+
+
+def _new_sort_keys(messages: list[Envelope]) -> list[bytes]:
+    """Ids are random, but rise within a batch, which keeps the order of outputs that came from one input."""
+    batch = os.urandom(12)
+    return [_pack_sort_key(message.due, batch, index) for index, message in enumerate(messages)]

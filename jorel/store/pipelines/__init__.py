@@ -1,0 +1,1 @@
+"""Pipelines: who owns each, the routes of earlier configs, and their plugins' stored state."""

@@ -1,0 +1,193 @@
+"""What each transaction did, written with it: its changes to the tallies, and the history of keyed messages.
+
+Counting millions of rows is too slow for a status page, and a shared counter would make transactions queue. So each
+transaction appends one row of changes, and housekeeping adds those up.
+"""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+import msgspec
+
+from jorel.core.effects import Effects
+from jorel.core.times import MILLISECOND, MINUTE
+from jorel.store import history
+from jorel.store.db.arrays import bigints, texts
+from jorel.store.db.codec import encode
+from jorel.store.db.connections import Transaction
+
+TOTAL = 0  # the minute under which gauges stand, and counts that are too old to keep by the minute
+LATENESS_BOUNDS_MS = (1, 2, 5, 10, 25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 15_000, 60_000, 300_000, 3_600_000)
+_FOLDED_AT_ONCE = 5_000
+
+
+class Gauge(StrEnum):
+    """Tallies that go up and down. The others are named for an outcome or by `lateness_name`, and go by the minute."""
+
+    WAITING = "waiting"  # rows in the outbox
+    DUE = "due"  # the same rows, under the minute in which each is due
+    WINDOWS = "windows"
+    MEMBERS = "members"
+    DEAD_LETTERS = "dead-letters"
+
+
+class Tally(NamedTuple):
+    pipeline: str
+    route: str
+    name: str
+    minute: int  # since the Unix epoch
+
+
+_decode_changes = msgspec.msgpack.Decoder(list[tuple[Tally, int]]).decode
+
+
+def lateness_name(bound_ms: int | None) -> str:
+    """Outputs that were at most this late, and later than the bound before. None is for the rest."""
+    return f"late-{bound_ms or 'more'}"
+
+
+class Stats:
+    """Gathers one pipeline's changes to the tallies, until its effects are recorded or the transaction ends."""
+
+    def __init__(self, tx: Transaction, pipeline: str) -> None:
+        self._tx, self._pipeline = tx, pipeline
+        self._changes: Counter[Tally] = Counter()
+        tx.before_commit.append(self._write)
+
+    @classmethod
+    def of(cls, tx: Transaction, pipeline: str) -> "Stats":
+        if not (stats := tx.remembered.get((cls, pipeline))):
+            stats = tx.remembered[cls, pipeline] = cls(tx, pipeline)
+        return stats
+
+    def count(self, route: str, name: str, change: int, minute: int = TOTAL) -> None:
+        self._changes[Tally(self._pipeline, route, name, minute)] += change
+
+    def count_waiting(self, route: str, dues: Sequence[int], sign: int) -> None:
+        """Rows with these due times came into the outbox (1) or left it (-1)."""
+        self.count(route, Gauge.WAITING, sign * len(dues))
+        for minute, count in Counter([due // MINUTE for due in dues]).items():
+            self.count(route, Gauge.DUE, sign * count, minute)
+
+    def count_lateness(self, route: str, dues: Iterable[int]) -> None:
+        in_order, now = sorted(dues), self._tx.now
+        later = len(in_order)
+        for bound in (*LATENESS_BOUNDS_MS, None):
+            rest = bisect_left(in_order, now - bound * MILLISECOND) if bound else 0
+            if later > rest:
+                self.count(route, lateness_name(bound), later - rest, now // MINUTE)
+            if not (later := rest):
+                break
+
+    def record(self, effects: Effects) -> None:
+        for (outcome, route, _), counted in effects.outcomes.items():
+            self.count(route, outcome, len(counted), self._tx.now // MINUTE)
+        for route, change in effects.windows_added.items():
+            self.count(route, Gauge.WINDOWS, change)
+        for route, change in effects.members_added.items():
+            self.count(route, Gauge.MEMBERS, change)
+        history.add(self._tx, self._pipeline, effects)
+        self._write()
+
+    def _write(self) -> None:
+        if changes := [(tally, change) for tally, change in self._changes.items() if change]:
+            self._tx.write("INSERT INTO tally_changes (changes) VALUES (%s)", encode(changes))
+        self._changes.clear()
+
+
+def _added_up(rows: Iterable[bytes]) -> Counter[Tally]:
+    """The sum of rows of tally_changes."""
+    total: Counter[Tally] = Counter()
+    for row in rows:
+        for tally, change in _decode_changes(row):
+            total[tally] += change
+    return total
+
+
+async def read(tx: Transaction, first: int, last: int, summed_before: int = TOTAL) -> Counter[Tally]:
+    """The tallies of these minutes, where those before `summed_before` stand together under TOTAL.
+
+    It is one statement, so that changes which are being added up meanwhile count exactly once.
+    """
+    rows = await tx.rows(
+        f"""
+        SELECT NULL::bytea, sum(count)::bigint, pipeline, route, name,
+            CASE WHEN minute < %s THEN {TOTAL} ELSE minute END
+        FROM tallies WHERE minute BETWEEN %s AND %s GROUP BY 3, 4, 5, 6
+        UNION ALL SELECT changes, NULL, NULL, NULL, NULL, NULL FROM tally_changes WHERE id > 0
+        """,
+        summed_before,
+        first,
+        last,
+    )
+
+    def add() -> Counter[Tally]:
+        total = Counter({Tally(*tally): count for changes, count, *tally in rows if not changes})
+        for tally, change in _added_up(changes for changes, *_ in rows if changes).items():
+            if first <= tally.minute <= last:
+                total[tally._replace(minute=TOTAL) if tally.minute < summed_before else tally] += change
+        return total
+
+    return await tx.meanwhile(add)
+
+
+async def gauge(tx: Transaction, name: Gauge, pipelines: list[str], route: str | None = None) -> int:
+    return sum(
+        count
+        for tally, count in (await read(tx, TOTAL, TOTAL)).items()
+        if tally.name == name and tally.pipeline in pipelines and route in (None, tally.route)
+    )
+
+
+async def fold(tx: Transaction, after: int) -> tuple[int | None, bool]:
+    """Adds changes with ids over `after` to the tallies. Returns the first id among them, and whether more wait."""
+    rows = await tx.rows(
+        """
+        DELETE FROM tally_changes WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM tally_changes WHERE id > %s ORDER BY id LIMIT %s FOR UPDATE SKIP LOCKED
+        ))
+        RETURNING changes, id
+        """,
+        after,
+        _FOLDED_AT_ONCE,
+    )
+    await _add(tx, _added_up(changes for changes, _ in rows))
+    return min((number for _, number in rows), default=None), len(rows) == _FOLDED_AT_ONCE
+
+
+async def age(tx: Transaction, kept_minutes: int) -> None:
+    """Moves old minutes' counts to their totals, and drops minutes in which nothing is due any more."""
+    rows = await tx.rows(
+        """
+        DELETE FROM tallies WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM tallies
+            WHERE minute BETWEEN 1 AND %s AND CASE WHEN name = %s THEN count = 0 ELSE true END FOR UPDATE SKIP LOCKED
+        ))
+        RETURNING pipeline, route, name, count
+        """,
+        tx.now // MINUTE - kept_minutes,
+        Gauge.DUE.value,
+    )
+    totals: Counter[Tally] = Counter()
+    for pipeline, route, name, count in rows:
+        totals[Tally(pipeline, route, name, TOTAL)] += count
+    await _add(tx, totals)
+
+
+async def _add(tx: Transaction, changes: Counter[Tally]) -> None:
+    if tallies := sorted(tally for tally, change in changes.items() if change):
+        await tx.execute(
+            """
+            INSERT INTO tallies (pipeline, route, name, minute, count)
+            SELECT unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s)
+            ON CONFLICT (minute, pipeline, route, name) DO UPDATE SET count = tallies.count + excluded.count
+            """,
+            texts([tally.pipeline for tally in tallies]),
+            texts([tally.route for tally in tallies]),
+            texts([tally.name for tally in tallies]),
+            bigints([tally.minute for tally in tallies]),
+            bigints([changes[tally] for tally in tallies]),
+        )

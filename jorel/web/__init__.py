@@ -1,0 +1,1 @@
+"""The replica's HTTP server: probes, metrics, the API and the page."""
