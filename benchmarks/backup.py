@@ -20,7 +20,7 @@ from jorel.core.steps.base import StepContext
 from jorel.dev.cluster import Cluster
 from jorel.store.db import startup
 from jorel.store.db.connections import Database
-from jorel.store.ingest import progress
+from jorel.store.ingest import watermarks
 from jorel.store.ingest.batches import ingest
 from jorel.store.pipelines.route_versions import RouteVersions
 
@@ -39,7 +39,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // (2**20 if sys.pl
 async def fill(url: str, count: int) -> None:
     async with aclosing(Database(url)) as database:
         await startup.upgrade(database)
-        await database.run(progress.register, PIPELINE)
+        await database.run(watermarks.register, PIPELINE)
         for first in range(0, count, BATCH):
             now = database.now()
             inputs = [

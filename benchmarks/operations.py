@@ -29,7 +29,7 @@ from jorel.dev.cluster import Cluster
 from jorel.store import stats
 from jorel.store.db import startup
 from jorel.store.db.connections import Database
-from jorel.store.ingest import progress
+from jorel.store.ingest import watermarks
 from jorel.store.ingest.batches import ingest
 from jorel.store.pipelines.route_versions import RouteVersions
 from jorel.web.api import create_api
@@ -47,7 +47,7 @@ PIPELINE = parse_config(CONFIG).pipeline
 async def seed(database: Database) -> None:
     """Bodies of 200 bytes, due over a day. A fifth have a key, and one key is in every batch."""
     await startup.upgrade(database)
-    await database.run(progress.register, PIPELINE)
+    await database.run(watermarks.register, PIPELINE)
     draw = random.Random(1)
     for start in range(0, WAITING + DEAD, BATCH):
         now, batch = database.now(), []

@@ -406,4 +406,56 @@ COMMENT ON TABLE jorel.handovers IS 'What windows have fired, on its way to keys
 
 UPDATE jorel.alembic_version SET version_num='0004' WHERE jorel.alembic_version.version_num = '0003';
 
+-- Running upgrade 0004 -> 0005
+
+ALTER TABLE jorel.pipelines RENAME caught_up_at TO read_at;
+
+ALTER TABLE jorel.pipelines DROP COLUMN behind_at;
+
+UPDATE jorel.pipelines SET held_since = 0;
+
+ALTER TABLE jorel.pipelines ALTER COLUMN held_since SET NOT NULL;
+
+ALTER TABLE jorel.pipelines ADD COLUMN gap_start BIGINT DEFAULT 0 NOT NULL;
+
+ALTER TABLE jorel.pipelines ADD COLUMN gap_end BIGINT DEFAULT 0 NOT NULL;
+
+ALTER TABLE jorel.pipelines ADD COLUMN gap_silence BIGINT DEFAULT 0 NOT NULL;
+
+ALTER TABLE jorel.pipelines ADD COLUMN backlog_until BIGINT DEFAULT 0 NOT NULL;
+
+ALTER TABLE jorel.pipelines ADD COLUMN lag BIGINT DEFAULT 0 NOT NULL;
+
+ALTER TABLE jorel.pipelines ADD COLUMN lag_reader BIGINT DEFAULT 0 NOT NULL;
+
+ALTER TABLE jorel.pipelines ADD COLUMN lag_until BIGINT DEFAULT 0 NOT NULL;
+
+ALTER TABLE jorel.pipelines ADD COLUMN held_until BIGINT DEFAULT 0 NOT NULL;
+
+ALTER TABLE jorel.pipelines ADD COLUMN furthest_behind BIGINT DEFAULT 0 NOT NULL;
+
+ALTER TABLE jorel.pipelines ADD COLUMN feeds TEXT[] DEFAULT '{}' NOT NULL;
+
+COMMENT ON TABLE jorel.pipelines IS 'What decides each pipeline''s watermark, and the settings of the replica that started last';
+
+COMMENT ON TABLE jorel.lanes IS 'The parts of the outbox, each with its own backoff';
+
+ALTER TABLE jorel.outbox ADD COLUMN attempts INTEGER;
+
+COMMENT ON COLUMN jorel.outbox.attempts IS 'How many calls with it have failed';
+
+ALTER TABLE jorel.outbox ADD COLUMN error TEXT;
+
+COMMENT ON COLUMN jorel.outbox.sort_key IS 'When it may go, and then the jorel-id';
+
+DROP INDEX jorel.outbox_in_order, jorel.leases_by_lane;
+
+CREATE INDEX outbox_in_order ON jorel.outbox (lane, order_group, due, position, substr(sort_key, 9)) WHERE order_group IS NOT NULL;
+
+CREATE INDEX outbox_retrying ON jorel.outbox (lane, sort_key) WHERE attempts > 0;
+
+CREATE INDEX leases_by_lane ON jorel.leases (lane, expires);
+
+UPDATE jorel.alembic_version SET version_num='0005' WHERE jorel.alembic_version.version_num = '0004';
+
 COMMIT;

@@ -17,6 +17,12 @@ if TYPE_CHECKING:
     from jorel.operations.waiting import Waiting
 
 _LONG_TRANSACTION_SECONDS = 60
+_LAG_CAUSES = {
+    "not-reading": "no replica is reading its input",
+    "backlog": "it is reading the backlog of a gap",
+    "late-input": "its input arrives late",
+    "feeder": "pipeline {} feeds it, and is behind",
+}
 
 
 def status(found: Status) -> None:
@@ -47,12 +53,16 @@ def _warnings(found: Status) -> Iterator[str]:
             yield f"Pipeline {each.name} needs attention: {each.attention}"
         elif not each.running:
             yield f"No replica runs pipeline {each.name}: the last one reported at {_time(each.last_beat)}."
-        elif each.ingest_lag_seconds:
+        elif each.lag_cause:
             held = " Keyed messages and windows wait for it." * each.held
-            yield f"Ingest of pipeline {each.name} last kept up {_span(each.ingest_lag_seconds)} ago.{held}"
+            cause = _LAG_CAUSES[str(each.lag_cause)].format(each.lagging_feeder)
+            yield f"Ingest of pipeline {each.name} is {_span(each.ingest_lag_seconds)} behind: {cause}.{held}"
     for route in found.routes:
         for topic, error in {lane.topic: lane.error for lane in route.lanes if lane.failures}.items():
             yield f"Route {route.route} cannot publish to {topic}: {error}"
+        for lane in route.lanes:
+            if lane.retrying and not lane.failures:
+                yield f"Route {route.route} is retrying {lane.retrying:,} messages for {lane.topic}: {lane.error}"
     if found.oldest_transaction_seconds > _LONG_TRANSACTION_SECONDS:
         yield f"A transaction has been open for {_span(found.oldest_transaction_seconds)}, which holds up vacuum."
 

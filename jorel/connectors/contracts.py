@@ -34,15 +34,16 @@ class Source(Protocol):
         """Whether messages can arrive."""
 
     @property
-    def keeping_up(self) -> bool:
-        """Whether it has been open for a while, and nothing that it delivered has waited long for its ack."""
+    def is_reading(self) -> bool:
+        """Whether it is open, and nothing keeps it from delivering what is published now."""
 
 
 class Pace(NamedTuple):
     """How a destination takes messages. A failed call is repeated whole, so one that is not atomic should be small."""
 
     messages: int = MAX_REQUEST_MESSAGES  # in one call
-    calls: int = 200  # at once
+    calls: int = 200  # at once, on one replica
+    mixes_ordering_keys: bool = False  # whether one call may hold several
 
 
 class Sender(Protocol):

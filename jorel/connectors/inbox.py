@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from jorel.core.envelope import Envelope, published
 from jorel.core.limits import wire_size
 from jorel.core.message import Message
-from jorel.core.progress import MAX_LAG
 from jorel.core.receipts import Origin
 from jorel.core.times import SECOND
+from jorel.core.watermark import LATE
 
 BATCH_MESSAGES = 2_000
 BATCH_BYTES = 4_000_000
@@ -77,9 +77,9 @@ class Inbox(ABC):
         self._closing.set()
 
     @property
-    def keeping_up(self) -> bool:
+    def is_reading(self) -> bool:
         oldest = next(iter(self._held), None)
-        return self.is_open and (not oldest or time.monotonic() - oldest.since < MAX_LAG / SECOND)
+        return self.is_open and (not oldest or time.monotonic() - oldest.since < LATE / SECOND)
 
     def _stamped(self, messages: Sequence[Message]) -> list[Envelope]:
         """Published now, in this order, and after all that came before."""

@@ -41,8 +41,8 @@ class JsonLines(Inbox):
         self._behind = False
 
     @property
-    def keeping_up(self) -> bool:
-        return super().keeping_up and not self._behind
+    def is_reading(self) -> bool:
+        return super().is_reading and not self._behind
 
     async def _serve(self) -> None:
         while not self._closing.is_set():

@@ -21,11 +21,10 @@ _GRACE = 1.0  # for a source to confirm its last batch to whatever it reads
 class PluginSink:
     def __init__(self, plugin: SinkPlugin) -> None:
         self._plugin, self.pace = plugin, Pace(plugin.batch_size, plugin.concurrency)
-        self._slots = asyncio.Semaphore(plugin.concurrency)
 
     async def publish(self, destination: Destination, messages: Sequence[Envelope]) -> None:
         try:
-            async with self._slots, asyncio.timeout(self._plugin.timeout):
+            async with asyncio.timeout(self._plugin.timeout):
                 await self._plugin.publish([message.opened() for message in messages])
         except PublishFailed:
             raise

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from jorel.connectors.contracts import Pace
-from jorel.core.destination import Destination, PublishFailed
+from jorel.core.destination import Destination, DestinationFailed
 from jorel.core.envelope import Envelope
 from jorel.core.json_form import content
 from jorel.threads import in_thread
@@ -25,7 +25,7 @@ class Terminal:
             try:
                 await in_thread(lambda: _print(messages))  # a pipe that nobody reads must stop only this sink
             except OSError as error:
-                raise PublishFailed(f"cannot write to standard output: {error.strerror}") from None
+                raise DestinationFailed(f"cannot write to standard output: {error.strerror}") from None
 
     async def aclose(self) -> None:
         """Standard output stays open."""

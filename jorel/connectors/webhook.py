@@ -3,8 +3,11 @@
 import asyncio
 import json
 import os
+import time
 from base64 import b64encode
 from collections.abc import Sequence
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from urllib.parse import quote
 
 import aiohttp
@@ -38,24 +41,24 @@ class Webhook:
             self._headers["authorization"] = f"Bearer {secret(spec.token_env, f'sink {name!r}')}"
         # Receivers know a push by its `subscription`. There is no real one, so this names the sink.
         self._subscription = f"projects/jorel/subscriptions/{name}"
-        self._slots = asyncio.Semaphore(spec.concurrency)  # so that waiting for a turn does not use up the timeout
         self._session: aiohttp.ClientSession | None = None
 
     async def publish(self, destination: Destination, messages: Sequence[Envelope]) -> None:
         for message in messages:
-            async with self._slots:
-                status = await self._post(message)
+            status, retry_after = await self._post(message)
             if 400 <= status < 500 and status not in _NOT_THE_MESSAGES_FAULT:
                 raise Refused(f"HTTP {status}")
             if not 200 <= status < 300:
-                raise PublishFailed(f"HTTP {status}" + (": redirects are not followed" if status < 400 else ""))
+                failure = PublishFailed(f"HTTP {status}" + (": redirects are not followed" if status < 400 else ""))
+                failure.retry_after = _wait_asked_for(retry_after)
+                raise failure
 
     async def aclose(self) -> None:
         if self._session:
             await self._session.close()
 
-    async def _post(self, message: Envelope) -> int:
-        """The answer's body is never read: one that is too long for the buffer costs only its connection."""
+    async def _post(self, message: Envelope) -> tuple[int, str]:
+        """The status and any Retry-After. The body is never read, so a long one costs only its connection."""
         self._session = self._session or aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar(), auto_decompress=False
         )
@@ -74,7 +77,7 @@ class Webhook:
                 asyncio.timeout(seconds),
                 self._session.post(self._url, data=body, headers=headers, allow_redirects=False) as answer,
             ):
-                return answer.status
+                return answer.status, answer.headers.get("Retry-After", "")
         except TimeoutError:
             raise PublishFailed(f"no answer within {seconds:g} s") from None
         except aiohttp.ClientSSLError:
@@ -84,6 +87,15 @@ class Webhook:
         except (aiohttp.ClientError, OSError, ValueError) as error:
             number = getattr(error, "errno", None)
             raise PublishFailed(os.strerror(number) if number else type(error).__name__) from None
+
+
+def _wait_asked_for(retry_after: str) -> int:
+    """The header holds seconds or an HTTP date. Anything else asks for nothing."""
+    with suppress(ValueError, TypeError, OverflowError):
+        is_seconds = retry_after.strip().isdigit()
+        seconds = int(retry_after) if is_seconds else parsedate_to_datetime(retry_after).timestamp() - time.time()
+        return int(seconds * SECOND)
+    return 0
 
 
 def _as_push(message: Envelope, subscription: str) -> bytes:

@@ -37,7 +37,7 @@ def leave_mark(state: KeyState, mark: Mark, now: int) -> None:
     for queue in state.queues:
         # A `last` window keeps only its survivor's position, but it began earlier.
         if queue.oldest < mark.position or (queue.window and queue.window.first_published <= time_of(mark.position)):
-            queue.look_again(now)
+            queue.look_again(min(now, time_of(mark.position)))
 
 
 def flush_windows(state: KeyState, route: str | None, position: bytes, now: int) -> int:

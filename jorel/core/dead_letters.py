@@ -4,9 +4,9 @@ from itertools import islice
 
 from jorel.core.destination import Destination, RemoteStep, Topic
 from jorel.core.effects import DeadLetter, Effects, Outcome, Stage
-from jorel.core.envelope import Envelope
+from jorel.core.envelope import Envelope, published
 from jorel.core.limits import MAX_ATTRIBUTES, attribute_flaw, flaw, shortened
-from jorel.core.message import OUTPUT_ID
+from jorel.core.message import OUTPUT_ID, Message
 
 COPIES_ROUTE = "(dead letters)"
 
@@ -19,6 +19,14 @@ def has_expired(due: int, destination: Destination, expires_after: int | None, n
 def expired(output: Envelope, route: str, destination: Destination) -> DeadLetter:
     reason = "expired: it waited past its route's expires-after"
     return DeadLetter(output, reason, route, Stage.OUTPUT, str(destination), expired=True)
+
+
+def damaged(stored: bytes, what: str, error: Exception, now: int, route: str = "") -> DeadLetter:
+    """Sets aside a stored row that cannot be decoded, so that it stops nothing else."""
+    holder = published(Message(stored), now, "damaged")
+    return DeadLetter(
+        holder, f"{what} cannot be decoded, and its stored bytes are the body: {error}", route, Stage.DAMAGED
+    )
 
 
 def announce(effects: Effects, topic: Topic | None, now: int) -> None:

@@ -51,7 +51,13 @@ def parse_destination(text: str) -> Destination:
 
 
 class PublishFailed(Exception):
-    """The messages may or may not have landed, and another try may work."""
+    """The messages may or may not have landed, and another try may work. One of them may be the cause."""
+
+    retry_after = 0  # how long the destination asked to be left alone for
+
+
+class DestinationFailed(PublishFailed):
+    """No message is the cause, so none would fare better."""
 
 
 class Refused(PublishFailed):

@@ -48,6 +48,7 @@ class Stage(StrEnum):
     RESULT = "result"  # a window's output, where its members were already reduced
     REMOTE = "remote"  # a remote step's input
     OUTPUT = "output"
+    DAMAGED = "damaged"  # a stored row that cannot be decoded, whose bytes are the body
 
 
 class DeadLetter(Struct, array_like=True):

@@ -159,10 +159,10 @@ class Queue(Struct, array_like=True, gc=False):
     flush: bytes = b""  # the position of an operator's flush of the route
     bounded: bool = False  # its windows fire when they are full, so it need not be reduced to stay small
 
-    def look_again(self, now: int) -> None:
-        """Leaves it to the timer to work out which windows the members form."""
+    def look_again(self, at: int) -> None:
+        """Leaves it to the timer to work out which windows the members form, once the watermark reaches `at`."""
         self.window = None
-        self.wake = now if self.wake is None else min(self.wake, now)
+        self.wake = at if self.wake is None else min(self.wake, at)
 
 
 class KeyState(Struct, array_like=True, gc=False):

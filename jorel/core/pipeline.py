@@ -27,6 +27,7 @@ class Route:
     may_block: bool = False  # whether it calls a plugin or unzips
     rate: Rate | None = None
     expires_after: int | None = None
+    max_attempts: int | None = None
 
     @property
     def topics(self) -> list[str]:

@@ -16,12 +16,10 @@ class Rate:
     count: int
     per: int
 
-    def allows(self, next_send: int, now: int) -> int:
-        return max(0, (now - self._start(next_send, now)) * self.count // self.per + 1)
-
-    def next_send(self, next_send: int, now: int, taken: int) -> int:
-        return self._start(next_send, now) + math.ceil(taken * self.per / self.count)
-
-    def _start(self, next_send: int, now: int) -> int:
-        # A time further off than a period was set under a slower limit.
-        return now if next_send > now + self.per + _STALE else max(next_send, now - _SAVED_UP)
+    def take(self, wanted: int, next_send: int, now: int, round_trip: int = 0) -> tuple[int, int]:
+        """How many may go now, and the new state. Allowance outlasts `round_trip`, the time that asking takes."""
+        saved_up = min(_SAVED_UP + 2 * round_trip, SECOND)
+        # A time further off than a period was set under a slower limit, or by a clock that has since gone back.
+        start = now if next_send > now + self.per + _STALE else max(next_send, now - saved_up)
+        allowed = min(wanted, max(0, (now - start) * self.count // self.per + 1))
+        return allowed, start + math.ceil(allowed * self.per / self.count)

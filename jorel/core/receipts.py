@@ -33,6 +33,7 @@ class Origin(NamedTuple):
 
     name: str  # what their ids are unique within
     drift: int = 0  # how far apart the publish times of one message can be
+    can_lag: bool = False  # whether it may deliver a message long after its publish time
 
 
 class Receipts:

@@ -23,6 +23,8 @@ def replay_effects(letters: Sequence[DeadLetter], pipeline: Callable[[], Pipelin
         message = letter.envelope
         if letter.stage is Stage.OUTPUT:
             effects.sends[letter.route, parse_destination(letter.resume_at)].append(message)
+        elif letter.stage is Stage.DAMAGED:
+            effects.dead.append(letter)
         elif letter.stage is Stage.INPUT:
             inputs.append(message)
         elif letter.stage is Stage.REMOTE:

@@ -24,7 +24,7 @@ from jorel.core.times import format_instant
 from jorel.errors import JorelError
 from jorel.store.commit import commit
 from jorel.store.db.connections import Database, Transaction
-from jorel.store.ingest import progress
+from jorel.store.ingest import watermarks
 from jorel.store.original import Original, OriginalRow, claim_dedup_ids, let_age
 from jorel.store.pipelines import route_versions
 
@@ -56,7 +56,7 @@ async def move(
 
 
 async def _prepare(tx: Transaction, pipeline: Pipeline) -> int:
-    await progress.register(tx, pipeline)
+    await watermarks.register(tx, pipeline)
     await route_versions.register(tx, pipeline)
     return tx.now
 

@@ -14,7 +14,7 @@ from jorel.errors import JorelError
 from jorel.operations.inputs import NotFound
 from jorel.operations.views import View
 from jorel.store.db.connections import Database, Transaction
-from jorel.store.ingest import progress
+from jorel.store.ingest import watermarks
 from jorel.store.pipelines import registry
 from jorel.store.pipelines.registry import Entry, Owner, Version
 from jorel.threads import in_thread
@@ -172,7 +172,7 @@ async def _put(tx: Transaction, file: Config, config: Config, document: str, not
     present = await registry.version(tx, name, entry.version) if entry and entry.version else None
     if present and (present.document, present.plugins) == (document, plugins):
         return Changed(name=name, version=present.number, changed=False)
-    await progress.register(tx, config.pipeline)  # so that `status` lists it even if no replica can load it
+    await watermarks.register(tx, config.pipeline)  # so that `status` lists it even if no replica can load it
     number = await registry.add_version(tx, name, document, plugins, outline, note)
     return Changed(name=name, version=number, changed=True)
 

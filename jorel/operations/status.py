@@ -6,12 +6,13 @@ from datetime import datetime
 from pydantic import Field
 
 from jorel.core.effects import Outcome
-from jorel.core.progress import MAX_LAG
 from jorel.core.times import MINUTE, SECOND, to_datetime
+from jorel.core.watermark import LATE, NO_REPLICA, Cause, watermark_of
 from jorel.operations.names import pipelines_in
 from jorel.operations.views import View
 from jorel.store import stats, upkeep
 from jorel.store.db.connections import Database, Transaction
+from jorel.store.ingest import watermarks
 from jorel.store.outbox.listing import LaneState, lane_states
 from jorel.store.outbox.routes import routes_of
 from jorel.store.pipelines import registry
@@ -31,7 +32,10 @@ class PipelineStatus(View):
     """Why a replica has stopped it. Its messages are kept."""
     last_beat: datetime
     ingest_lag_seconds: float
-    """How long ago ingest last kept up. Zero while it does."""
+    """How far the watermark is behind the present. Zero while that is under 2 s."""
+    lag_cause: Cause | None
+    lagging_feeder: str | None
+    """The pipeline that feeds this one and holds it back, where that is the cause."""
     held: bool
     """Whether keyed messages and windows wait for ingest to catch up."""
     oldest_overdue_window_seconds: float
@@ -45,6 +49,8 @@ class LaneStatus(View):
     """Failed publishes in a row. Zero for a lane that is well, or empty."""
     error: str | None
     retry_at: datetime | None
+    retrying: int
+    """Outputs that have failed, and back off by themselves. At most 20,000 are counted."""
 
 
 class RouteStatus(View):
@@ -105,19 +111,25 @@ async def _status(tx: Transaction, pipeline: str | None) -> Status:
 
 async def _pipelines(tx: Transaction) -> list[PipelineStatus]:
     reasons = {name: entry.attention for name, entry in (await registry.entries(tx)).items()}
-    return [
-        PipelineStatus(
-            name=name,
-            attention=reasons.get(name),
-            running=tx.now - progress.reported_at < MAX_LAG,
-            last_beat=to_datetime(progress.reported_at),
-            ingest_lag_seconds=_since(progress.caught_up_at, tx.now) if progress.is_behind(tx.now) else 0,
-            held=progress.holds(tx.now, catch_up_limit),
-            oldest_overdue_window_seconds=_since(wake, tx.now),
-            trace_window_seconds=trace_window / SECOND,
+    states, inputs, found = await pipeline_states(tx), await watermarks.all_inputs(tx), []
+    for name, trace_window, wake in [state for state in states if state.name in inputs]:
+        watermark, reported_at = watermark_of(name, inputs, tx.now, limited=False), inputs[name].reading.reported_at
+        lags = tx.now - watermark.at > LATE
+        found.append(
+            PipelineStatus(
+                name=name,
+                attention=reasons.get(name),
+                running=tx.now - reported_at < NO_REPLICA,
+                last_beat=to_datetime(reported_at),
+                ingest_lag_seconds=_since(watermark.at, tx.now) if lags else 0,
+                lag_cause=watermark.cause if lags else None,
+                lagging_feeder=watermark.feeder if lags else None,
+                held=tx.now - watermark_of(name, inputs, tx.now).at > LATE,
+                oldest_overdue_window_seconds=_since(wake, tx.now),
+                trace_window_seconds=trace_window / SECOND,
+            )
         )
-        for name, catch_up_limit, trace_window, wake, progress in await pipeline_states(tx)
-    ]
+    return found
 
 
 def _route(now: int, route: Route, paused: bool, counts: Counter[Tally], lanes: list[LaneState]) -> RouteStatus:
@@ -152,7 +164,7 @@ def _route(now: int, route: Route, paused: bool, counts: Counter[Tally], lanes: 
 def _overdue_this_minute(total: int, lanes: list[LaneState], now: int) -> int:
     """Exact, unless a lane has too many rows before now to count. Then it is worked out from those after."""
     past = sum(lane.past for lane in lanes)
-    coming = [lane.coming for lane in lanes if lane.past == _MOST_COUNTED]
+    coming = [lane.coming for lane in lanes if lane.past >= _MOST_COUNTED]
     if not coming:
         return min(past, total)
     at_most = total - sum(coming)
@@ -160,11 +172,15 @@ def _overdue_this_minute(total: int, lanes: list[LaneState], now: int) -> int:
 
 
 def _lane(lane: LaneState) -> LaneStatus:
-    topic, kind = lane.destination, lane.kind
-    if not lane.failures or lane.first_due is None:
-        return LaneStatus(topic=topic, kind=kind, failures=0, error=None, retry_at=None)
-    retry_at = to_datetime(lane.retry_at)
-    return LaneStatus(topic=topic, kind=kind, failures=lane.failures, error=lane.error, retry_at=retry_at)
+    failing = bool(lane.failures) and lane.first_due is not None
+    return LaneStatus(
+        topic=lane.destination,
+        kind=lane.kind,
+        failures=lane.failures if failing else 0,
+        error=lane.error if failing else lane.retry_error,
+        retry_at=to_datetime(lane.retry_at) if failing else None,
+        retrying=lane.retrying,
+    )
 
 
 def _since(instant: int | None, now: int) -> float:

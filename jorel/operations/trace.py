@@ -18,7 +18,7 @@ from jorel.store import dead_letters, history
 from jorel.store.db.connections import Database, Transaction
 from jorel.store.dead_letters import KeyedLetter
 from jorel.store.history import KeyEvent
-from jorel.store.ingest import progress
+from jorel.store.ingest import watermarks
 
 
 class TraceQuery(KeyName):
@@ -77,7 +77,7 @@ async def _trace(tx: Transaction, query: TraceQuery) -> Trace:
         story.waiting += [each.model_copy(update={"key_id": query.id}) for each in waits]
         story.dead_letters += map(_dead_letter, letters[: query.limit])
         story.truncated |= more_events or more_waits or len(letters) > query.limit
-        kept = (await progress.read(tx, pipeline)).trace_window
+        kept = (await watermarks.read(tx, pipeline)).trace_window
         story.kept_seconds = min(kept / SECOND, story.kept_seconds or kept)
     story.events.sort(key=lambda event: event.at)
     return story

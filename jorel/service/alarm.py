@@ -1,4 +1,7 @@
+"""Sleeping until something is due."""
+
 import asyncio
+import time
 from collections.abc import Callable
 
 
@@ -8,7 +11,7 @@ class Alarm:
     def __init__(self, now: Callable[[], int]) -> None:
         self._now = now
         self._at: int | None = None
-        self._not_before = 0
+        self._quiet_until = 0  # by the monotonic clock, since the database's can be set back
         self._changed = asyncio.Event()
 
     def set(self, at: int | None) -> None:
@@ -16,11 +19,10 @@ class Alarm:
             self._at = at
             self._changed.set()
 
-    def snooze(self, until: int) -> None:
-        """Keeps it from ringing before `until`. A later call replaces an earlier one."""
-        if until != self._not_before:
-            self._not_before = until
-            self._changed.set()
+    def snooze(self, duration: int) -> None:
+        """Keeps it from ringing for this long. A later call replaces an earlier one."""
+        self._quiet_until = time.monotonic_ns() // 1000 + duration
+        self._changed.set()
 
     async def wait(self) -> int:
         """Returns the time that it was set to."""
@@ -28,7 +30,7 @@ class Alarm:
             self._changed.clear()
             if self._at is None:
                 await self._changed.wait()
-            elif (remaining := max(self._at, self._not_before) - self._now()) > 0:
+            elif (remaining := max(self._at - self._now(), self._quiet_until - time.monotonic_ns() // 1000)) > 0:
                 # The loop's timers count whole milliseconds, and the database's clock may be stepped meanwhile.
                 timer = asyncio.get_running_loop().call_later(min(-(-remaining // 1000) / 1000, 1.0), self._changed.set)
                 await self._changed.wait()

@@ -10,7 +10,7 @@ from jorel.connectors.contracts import Pace, Sender, Source
 from jorel.connectors.pubsub.publisher import Publisher
 from jorel.connectors.pubsub.subscriber import Subscriber
 from jorel.connectors.pubsub.wire import Channel, open_channel
-from jorel.core.destination import Destination, Feed, PublishFailed, Sink, Topic
+from jorel.core.destination import Destination, DestinationFailed, Feed, Sink, Topic
 from jorel.core.envelope import Envelope
 from jorel.core.feed import FEEDS, as_input
 from jorel.errors import JorelError
@@ -98,7 +98,7 @@ class Connectors:
 
 
 class _Feeds:
-    pace = Pace()
+    pace = Pace(mixes_ordering_keys=True)
 
     def __init__(self, pipelines: Mapping[str, RunningPipeline]) -> None:
         self._pipelines = pipelines
@@ -106,7 +106,7 @@ class _Feeds:
     async def publish(self, destination: Destination, messages: Sequence[Envelope]) -> None:
         assert isinstance(destination, Feed)
         if not (fed := self._pipelines.get(destination.pipeline)):
-            raise PublishFailed(f"{destination} is not running")
+            raise DestinationFailed(f"{destination} is not running")
         await fed.ingest.store(FEEDS, list(map(as_input, messages)))
 
 
@@ -119,4 +119,4 @@ class _Missing:
         self._reason = reason
 
     async def publish(self, destination: Destination, messages: Sequence[Envelope]) -> None:
-        raise PublishFailed(self._reason)
+        raise DestinationFailed(self._reason)

@@ -1,13 +1,20 @@
-"""Handing over the rows of one lease."""
+"""Handing over the rows of one lease. `core/retries.py` says what a failure holds up.
+
+No call begins later than `_BEGIN_WITHIN` after the claim. Rows that are left by then go back and are claimed afresh,
+so a pause, a cancel or an expiry stops them, however slow their destination is.
+"""
 
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import AsyncExitStack
+from itertools import groupby
 
 from jorel.connectors.contracts import Pace, Sender
-from jorel.core.destination import PublishFailed, Refused, Sink
+from jorel.core import retries
+from jorel.core.destination import DestinationFailed, PublishFailed, Refused, Sink
+from jorel.core.effects import DeadLetter, Stage
 from jorel.core.envelope import Envelope
 from jorel.core.message import OUTPUT_ID
 from jorel.core.times import SECOND
@@ -15,22 +22,39 @@ from jorel.service.storage import Storage
 from jorel.store.commit import Committed
 from jorel.store.outbox.claim import LEASE, Lease
 from jorel.store.outbox.lanes import LaneKind
-from jorel.store.outbox.settle import Result, settle
+from jorel.store.outbox.settle import Failure, Result, settle
+
+_BEGIN_WITHIN = 1.2
+
+Run = list[int]  # rows that go out one call at a time, by index
+
+
+class Slots:
+    """The calls that a replica may have open to one destination. Retries may take only half, in case they all hang."""
+
+    def __init__(self, calls: int) -> None:
+        self.calls, self.retries = asyncio.Semaphore(calls), asyncio.Semaphore(max(1, calls // 2))
 
 
 class Delivery(ABC):
-    def __init__(self, lease: Lease, asked_at: float) -> None:
+    def __init__(self, lease: Lease, slots: Slots, max_attempts: int | None, asked_at: float) -> None:
         self.lease, self.result = lease, Result()
         self.renewed = asked_at  # by the monotonic clock, from before the database was asked
-        self.stopping = False
+        self.stopping, self.is_retry = False, any(row.attempts for row in lease.rows)
+        self._slots = [slots.retries, slots.calls] if self.is_retry else [slots.calls]
+        self._max_attempts, self._failures_in_a_row = max_attempts, 0
+        self._deadline = asyncio.get_running_loop().time() + _BEGIN_WITHIN
 
     @abstractmethod
     async def publish(self) -> None:
         """Fills in `result` as answers come, so that it is right even if this is cancelled."""
 
     @abstractmethod
-    async def _hand_over(self, indexes: list[int]) -> None:
+    async def _call(self, indexes: list[int]) -> None:
         """One call, which raises as a sender does."""
+
+    @abstractmethod
+    def _dead_letter(self, message: Envelope, reason: str) -> DeadLetter: ...
 
     async def settle(self, storage: Storage) -> tuple[Committed, int]:
         return await storage.run(settle, self.lease, self.result)
@@ -38,60 +62,116 @@ class Delivery(ABC):
     def outputs(self, indexes: list[int]) -> list[Envelope]:
         return [self.lease.messages[index] for index in indexes]
 
-    async def _send_all(self, runs: list[list[int]], pace: Pace) -> None:
-        """The runs go out side by side, and each run one call at a time."""
+    async def _send_all(self, pace: Pace) -> None:
+        runs = list(self._runs(pace))
         pending = iter(runs)
 
         async def work() -> None:
             for run in pending:
-                for start in range(0, len(run), pace.messages):
-                    await self._send(run[start : start + pace.messages])
+                while run and await self._send(batch := run[: self._batch_size(pace, run[0])]):
+                    run = run[len(batch) :]
 
         await asyncio.gather(*(work() for _ in runs[: pace.calls]))
 
-    def _in_batches(self, size: int) -> Iterator[list[int]]:
-        indexes = range(len(self.lease.messages))
-        return (list(indexes[start : start + size]) for start in indexes[::size])
-
-    async def _send(self, indexes: list[int]) -> None:
-        # Once the lease may have lapsed, as after a freeze, another replica may have sent or cancelled these rows.
-        if self.result.error or self.stopping or time.monotonic() - self.renewed > LEASE / SECOND:
-            self.stopping = True
+    def _runs(self, pace: Pace) -> Iterator[Run]:
+        """An order group stays in one run. Groups share a run where one call can hold them."""
+        lease, rows = self.lease, self.lease.rows
+        indexes = [index for index in range(len(rows)) if index not in lease.dead]
+        size = self._batch_size(pace, max(indexes, key=lambda index: rows[index].attempts)) if indexes else 1
+        if lease.lane.kind is not LaneKind.ORDERED:
+            yield from (indexes[start : start + size] for start in range(0, len(indexes), size))
             return
+        shared: Run = []
+        for _, members in groupby(indexes, lambda index: rows[index].group):
+            group = list(members)
+            if lease.messages[group[0]].ordering_key and not pace.mixes_ordering_keys:
+                yield group
+                continue
+            if shared and len(shared) + len(group) > size:
+                yield shared
+                shared = []
+            shared += group
+        yield from [shared] if shared else []
+
+    def _batch_size(self, pace: Pace, index: int) -> int:
+        return retries.batch_size(pace.messages, self.lease.rows[index].attempts, self._max_attempts)
+
+    async def _send(self, indexes: list[int]) -> bool:
+        """Returns whether all of them are done with, so that what follows them in their run may go."""
         try:
-            await self._hand_over(indexes)
+            async with AsyncExitStack() as slots:
+                if not await self._may_begin(slots):
+                    return False
+                await self._call(indexes)
         except Refused as refusal:
-            if len(indexes) == 1:
-                kind = "sink" if isinstance(self.lease.lane.destination, Sink) else "topic"
-                self.result.dead[indexes[0]] = f"the {kind} refused it: {refusal}"
-            else:
-                await self._send(indexes[: len(indexes) // 2])
-                await self._send(indexes[len(indexes) // 2 :])
-        except PublishFailed as failure:
+            self.result.answered = True
+            return await self._find_refused(indexes, refusal)
+        except DestinationFailed as failure:
             self.result.error = str(failure)
+            return False
+        except PublishFailed as failure:
+            return self._fail(indexes, Failure(str(failure), failure.retry_after))
+        self.result.sent += indexes
+        self.result.answered, self._failures_in_a_row = True, 0
+        return True
+
+    async def _may_begin(self, slots: AsyncExitStack) -> bool:
+        try:
+            for each in self._slots:
+                async with asyncio.timeout_at(self._deadline):
+                    await slots.enter_async_context(each)
+        except TimeoutError:
+            return False
+        # Once the lease may have lapsed, as after a freeze, another replica may have sent or cancelled these rows.
+        lapsed = time.monotonic() - self.renewed > LEASE / SECOND
+        gave_up = self.result.error or self._failures_in_a_row >= retries.CALLS_TO_BLAME_ALL
+        return not (self.stopping or lapsed or gave_up or asyncio.get_running_loop().time() > self._deadline)
+
+    async def _find_refused(self, indexes: list[int], refusal: Refused) -> bool:
+        """Halves the batch until the message at fault is alone."""
+        if len(indexes) == 1:
+            kind = "sink" if isinstance(self.lease.lane.destination, Sink) else "topic"
+            return self._give_up(indexes[0], f"the {kind} refused it: {refusal}")
+        rows, middle = self.lease.rows, len(indexes) // 2
+        first, second = indexes[:middle], indexes[middle:]
+        if self.lease.lane.kind is LaneKind.ORDERED and rows[first[-1]].group == rows[second[0]].group:
+            done = await self._send(first) and await self._send(second)
         else:
-            self.result.sent += indexes
+            done = all(await asyncio.gather(self._send(first), self._send(second)))
+        if not done and not self.result.error:
+            # Time ran out. Counting this as an attempt makes the next try start from smaller batches.
+            ended = {*self.result.sent, *self.result.dead, *self.result.failed}
+            self.result.failed |= dict.fromkeys(set(indexes) - ended, Failure(f"its batch was refused: {refusal}"))
+        return done
+
+    def _fail(self, indexes: list[int], failure: Failure) -> bool:
+        attempts = self.lease.rows[indexes[0]].attempts
+        self._failures_in_a_row += 1
+        if not attempts:
+            self.result.first_failures.append(failure)
+        if len(indexes) == 1 and retries.is_last_attempt(attempts, self._max_attempts):
+            return self._give_up(indexes[0], f"gave up after {attempts + 1} attempts: {failure.reason}")
+        self.result.failed |= dict.fromkeys(indexes, failure)
+        return False
+
+    def _give_up(self, index: int, reason: str) -> bool:
+        self.result.dead[index] = self._dead_letter(self.lease.messages[index], reason)
+        return True
 
 
 class Publication(Delivery):
-    def __init__(self, sender: Sender, lease: Lease, asked_at: float) -> None:
-        super().__init__(lease, asked_at)
+    def __init__(self, sender: Sender, lease: Lease, slots: Slots, max_attempts: int | None, asked_at: float) -> None:
+        super().__init__(lease, slots, max_attempts, asked_at)
         self._sender = sender
         for message, output_id in zip(lease.messages, lease.ids, strict=True):
             # Just decoded, so nothing shares them. A replayed output has its id already.
             message.attributes.setdefault(OUTPUT_ID, output_id.hex())
 
     async def publish(self) -> None:
-        pace = self._sender.pace
-        if self.lease.expired:
-            return
-        if self.lease.lane.kind is LaneKind.ORDERED:
-            by_ordering_key = defaultdict(list)
-            for index, message in enumerate(self.lease.messages):
-                by_ordering_key[message.ordering_key].append(index)
-            await self._send_all(list(by_ordering_key.values()), pace)
-        else:
-            await self._send_all(list(self._in_batches(pace.messages)), pace)
+        await self._send_all(self._sender.pace)
 
-    async def _hand_over(self, indexes: list[int]) -> None:
+    async def _call(self, indexes: list[int]) -> None:
         await self._sender.publish(self.lease.lane.destination, self.outputs(indexes))
+
+    def _dead_letter(self, message: Envelope, reason: str) -> DeadLetter:
+        return DeadLetter(message, reason, self.lease.lane.route, Stage.OUTPUT, str(self.lease.lane.destination))

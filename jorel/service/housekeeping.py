@@ -1,4 +1,4 @@
-"""What every replica does on the side: find the others' work, report its progress, and prune."""
+"""What every replica does on the side: find the others' work, report on its input, and prune."""
 
 import asyncio
 import itertools
@@ -8,12 +8,13 @@ from collections.abc import Mapping
 import structlog
 
 from jorel.core.times import SECOND
+from jorel.core.watermark import LATE, Cause
 from jorel.service.dispatch import Dispatcher
 from jorel.service.running import RunningPipeline
 from jorel.service.storage import Storage
 from jorel.store import stats, upkeep
 from jorel.store.db.connections import Transaction
-from jorel.store.ingest import progress
+from jorel.store.ingest import watermarks
 from jorel.store.keys import firing
 from jorel.store.outbox import lanes, settle
 
@@ -38,7 +39,7 @@ async def poll(storage: Storage, pipelines: Pipelines, dispatcher: Dispatcher) -
         """Returns whether anything is due soon."""
         times = []
         for lane, due, retry_at in await lanes.ready_times(tx):
-            dispatcher.expect(lane, due, retry_at)
+            dispatcher.expect(lane, due, backs_off=retry_at > tx.now)
             times.append(due)
         for name, wake in (await firing.next_wakes(tx)).items():
             if wake is not None and (running := pipelines.get(name)):
@@ -54,14 +55,22 @@ async def poll(storage: Storage, pipelines: Pipelines, dispatcher: Dispatcher) -
 
 
 async def report(storage: Storage, pipelines: Pipelines) -> None:
-    async def once(tx: Transaction) -> int:
+    async def once(tx: Transaction) -> tuple[int, dict[str, Cause | None]]:
         released = await settle.release_expired(tx) if storage.steady_for > _GRACE else 0
-        await progress.report(tx, {name: running.keeping_up for name, running in pipelines.items()})
-        return released
+        found = await watermarks.report(tx, {name: running.report() for name, running in pipelines.items()})
+        return released, {name: each.cause if tx.now - each.at > LATE else None for name, each in found.items()}
 
+    logged: dict[str, Cause | None] = {}
     while True:
-        if released := await storage.run(once):
+        released, causes = await storage.run(once)
+        if released:
             log.warning("leases ran out; their messages may go out twice", count=released)
+        for name, cause in causes.items():
+            if cause and cause != logged.get(name):
+                log.info("keyed messages and windows wait for ingest", pipeline=name, cause=cause.value)
+            elif not cause and logged.get(name):
+                log.info("ingest has caught up", pipeline=name)
+        logged |= causes
         await asyncio.sleep(_REPORT_EVERY)
 
 

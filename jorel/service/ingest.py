@@ -1,6 +1,7 @@
 """Source to Postgres: take a batch, work out its effects, commit them, and only then ack."""
 
 import asyncio
+import secrets
 from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from jorel.core.envelope import Envelope
 from jorel.core.receipts import Origin
 from jorel.core.routing import Routed, distinct_in_order, route_batch
 from jorel.core.steps.base import StepContext
+from jorel.core.watermark import LagMeter
 from jorel.service.storage import Storage
 from jorel.store.commit import Committed
 from jorel.store.db.connections import BrokenQuery, first_line
@@ -46,6 +48,7 @@ class Ingest:
         self._storage, self._routes, self._on_committed = storage, routes, on_committed
         self._routing = asyncio.Lock()
         self._storing: list[_Storing] = []
+        self._meter = LagMeter(secrets.randbits(62))
 
     async def read(self, source: Source) -> None:
         """Runs until the source is closed, and all that it delivered is stored and acked."""
@@ -103,4 +106,5 @@ class Ingest:
 
     async def _commit(self, origin: Origin, routed: Routed, storing: _Storing) -> None:
         await storing.wait_for_earlier(routed.effects.keys_named())
-        self._on_committed(await self._storage.run(ingest, self._routes, origin, routed))
+        meter = self._meter if origin.can_lag else None
+        self._on_committed(await self._storage.run(ingest, self._routes, origin, routed, meter))

@@ -16,6 +16,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from jorel.core.effects import Counted, Outcome
 from jorel.core.envelope import Envelope, time_of
 from jorel.core.times import MILLISECOND, SECOND
+from jorel.core.watermark import Cause
 from jorel.operations.status import PipelineStatus, RouteStatus, Status, status
 from jorel.service.replica import Replica
 from jorel.store.commit import Committed
@@ -36,7 +37,7 @@ _ROUTE_GAUGES: dict[str, tuple[str, Callable[[RouteStatus], float]]] = {
     "jorel_route_paused": ("1 while the route is paused.", lambda route: route.paused),
 }
 _PIPELINE_GAUGES: dict[str, tuple[str, Callable[[PipelineStatus], float]]] = {
-    "jorel_ingest_behind_seconds": ("Time since any replica kept up with input.", lambda each: each.ingest_lag_seconds),
+    "jorel_ingest_behind_seconds": ("How far the watermark is behind.", lambda each: each.ingest_lag_seconds),
     "jorel_needs_attention": ("1 while a replica cannot run the pipeline.", lambda each: bool(each.attention)),
     "jorel_catch_up_hold": ("1 while keyed messages and windows wait for ingest.", lambda each: each.held),
     "jorel_oldest_overdue_window_seconds": (
@@ -133,6 +134,10 @@ def _shared(stored: Status) -> Iterator[Metric]:
         yield _gauge(name, about, _ROUTE, [([each.pipeline, each.route], of_route(each)) for each in stored.routes])
     for name, (about, of_pipeline) in _PIPELINE_GAUGES.items():
         yield _gauge(name, about, ["pipeline"], [([each.name], of_pipeline(each)) for each in stored.pipelines])
+    causes = [([each.name, cause], cause is each.lag_cause) for each in stored.pipelines for cause in Cause]
+    yield _gauge("jorel_ingest_behind_cause", "1 for what holds the watermark back.", ["pipeline", "cause"], causes)
+    retrying = [([each.pipeline, each.route], sum(lane.retrying for lane in each.lanes)) for each in stored.routes]
+    yield _gauge("jorel_retrying_messages", "Outputs that have failed, and back off by themselves.", _ROUTE, retrying)
     lanes = [
         ([route.pipeline, route.route, lane.topic, lane.kind], lane.failures)
         for route in stored.routes

@@ -7,28 +7,37 @@ import structlog
 from jorel.connectors.contracts import Pace
 from jorel.connectors.remote import transform
 from jorel.core.destination import PublishFailed, RemoteStep
+from jorel.core.effects import DeadLetter, Effects
+from jorel.core.envelope import Envelope
+from jorel.core.steps.base import StepContext
 from jorel.core.steps.remote import Answer, Remote
-from jorel.service.delivery import Delivery
+from jorel.service.delivery import Delivery, Slots
 from jorel.service.storage import Storage
 from jorel.store.commit import Committed
-from jorel.store.db.connections import BrokenQuery, first_line
-from jorel.store.outbox import remote
+from jorel.store.db.connections import BrokenQuery, Transaction, first_line
 from jorel.store.outbox.claim import Lease
-from jorel.store.outbox.lanes import LaneKind
+from jorel.store.outbox.settle import Failure, Resumption, settle
 from jorel.store.pipelines.route_versions import RouteVersions
 from jorel.threads import in_thread
 
 log = structlog.get_logger()
 
-_CALLS_AT_ONCE = 2
+CALLS_AT_ONCE = 8
 
 
 class RemoteCall(Delivery):
     def __init__(
-        self, storage: Storage, routes: RouteVersions, step: RemoteStep, lease: Lease, asked_at: float
+        self,
+        storage: Storage,
+        routes: RouteVersions,
+        lease: Lease,
+        slots: Slots,
+        max_attempts: int | None,
+        asked_at: float,
     ) -> None:
-        super().__init__(lease, asked_at)
-        self._storage, self._routes, self._version = storage, routes, step.version
+        super().__init__(lease, slots, max_attempts, asked_at)
+        assert isinstance(lease.lane.destination, RemoteStep)
+        self._storage, self._routes, self._version = storage, routes, lease.lane.destination.version
         self._answers: dict[int, Answer] = {}
         self._ids = [each.hex() for each in lease.ids]
 
@@ -41,24 +50,20 @@ class RemoteCall(Delivery):
             raise
         except Exception as error:
             self.result.error = f"its route's earlier config cannot be loaded here: {first_line(error)}"
-            return
-        size, indexes = self._endpoint.batch_size, list(range(len(self.lease.messages)))
-        if self.lease.lane.kind is LaneKind.ORDERED:
-            await self._send_all([indexes], Pace(size, 1))  # unlike a publish, a call may mix ordering keys
         else:
-            await self._send_all(list(self._in_batches(size)), Pace(size, _CALLS_AT_ONCE))
+            await self._send_all(Pace(self._endpoint.batch_size, CALLS_AT_ONCE, mixes_ordering_keys=True))
 
     async def settle(self, storage: Storage) -> tuple[Committed, int]:
         try:
             if self.result.sent:
-                return await storage.run(
-                    remote.resume, self._routes, self._step, self.lease, self.result, self._answers
-                )
+                resumption = Resumption(self._rest_of_route, self._routes.windows)
+                return await storage.run(settle, self.lease, self.result, resumption)
         except BrokenQuery:
             raise
-        except Exception as error:  # one route's fault must not end the replica
+        except Exception as error:  # one message's fault must not end the replica
             log.exception("a remote step's outputs could not be stored", route=self.lease.lane.route)
-            self.result.error = f"its outputs could not be stored: {type(error).__name__}: {first_line(error)}"
+            reason = f"its outputs could not be stored: {type(error).__name__}: {first_line(error)}"
+            self.result.failed |= dict.fromkeys(self.result.sent, Failure(reason))
         finally:
             self.result.sent = []  # they were answered, and have not gone out
         return await super().settle(storage)
@@ -67,9 +72,17 @@ class RemoteCall(Delivery):
     def _step(self) -> Remote:
         return self._routes.remotes[self._version]
 
-    async def _hand_over(self, indexes: list[int]) -> None:
+    async def _rest_of_route(self, tx: Transaction, indexes: list[int]) -> Effects:
+        context, answered = StepContext(tx.now), [(self.lease.messages[each], self._answers[each]) for each in indexes]
+        await tx.meanwhile(partial(self._step.resume, answered, context))
+        return context.effects
+
+    async def _call(self, indexes: list[int]) -> None:
         call = partial(transform, self._endpoint, self.outputs(indexes), [self._ids[index] for index in indexes])
         try:
             self._answers.update(zip(indexes, await in_thread(call), strict=True))
         except PublishFailed as failure:
             raise PublishFailed(f"{self._step.label}: {failure}") from None
+
+    def _dead_letter(self, message: Envelope, reason: str) -> DeadLetter:
+        return self._step.given_up(message, reason)

@@ -5,12 +5,13 @@ from collections.abc import Callable
 
 from jorel.config import Config
 from jorel.connectors.contracts import Source
+from jorel.core.watermark import BACKLOG_SILENCE
 from jorel.service.ingest import Ingest
 from jorel.service.schedules import run_schedules
 from jorel.service.storage import Storage
 from jorel.service.timers import Timers
 from jorel.store.commit import Committed
-from jorel.store.ingest import progress
+from jorel.store.ingest import watermarks
 from jorel.store.pipelines import route_versions
 from jorel.store.pipelines.route_versions import RouteVersions
 
@@ -27,7 +28,7 @@ class RunningPipeline:
         self._closed = asyncio.Event()
 
     async def register(self) -> None:
-        await self._storage.run(progress.register, self.pipeline)
+        await self._storage.run(watermarks.register, self.pipeline)
         await self._storage.run(route_versions.register, self.pipeline)
 
     async def run(self) -> None:
@@ -48,6 +49,7 @@ class RunningPipeline:
         if self.source:
             self.source.close()
 
-    @property
-    def keeping_up(self) -> bool:
-        return not self.source or self.source.keeping_up
+    def report(self) -> watermarks.Report:
+        if not self.source:
+            return watermarks.Report(is_reading=True, silence=0)
+        return watermarks.Report(self.source.is_reading, BACKLOG_SILENCE if self.source.origin.can_lag else 0)

@@ -18,7 +18,7 @@ from jorel.service.running import RunningPipeline
 from jorel.service.storage import Storage
 from jorel.store.commit import Committed
 from jorel.store.db.connections import BrokenQuery, first_line
-from jorel.store.ingest import progress
+from jorel.store.ingest import watermarks
 from jorel.store.pipelines import plugin_state, registry
 from jorel.store.pipelines.registry import Entry, Owner
 
@@ -176,7 +176,7 @@ class Supervisor:
     async def _filed(self, runner: _Runner) -> Config:
         await self._storage.run(registry.claim_for_file, runner.name, self._outlines[runner.name])
         config = self._config.all[runner.name]
-        await self._storage.run(progress.register, config.pipeline)  # for `status`, even if its source cannot be made
+        await self._storage.run(watermarks.register, config.pipeline)  # for `status`, even if its source cannot be made
         return config
 
     async def _managed(self, name: str, version: int) -> Config | None:

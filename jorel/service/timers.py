@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-import structlog
-
 from jorel.core.times import MILLISECOND, SECOND
 from jorel.outage import Outage
 from jorel.service.alarm import Alarm
@@ -13,15 +11,14 @@ from jorel.service.storage import Storage
 from jorel.store.commit import Committed
 from jorel.store.db.connections import Unavailable
 from jorel.store.keys import firing
-from jorel.store.keys.firing import Held, Turn, TurnFailed
+from jorel.store.keys.firing import Turn, TurnFailed
 from jorel.store.pipelines.route_versions import RouteVersions
-
-log = structlog.get_logger()
 
 _KEYS_A_TURN = 1_000
 _TURNS_IN_A_ROW = 10  # before handovers and starved keys are seen to
 _TURN_GAP = 2 * MILLISECOND
 _WHILE_LOCKED = 20 * MILLISECOND
+_WHILE_HELD = 50 * MILLISECOND
 _STARVED_AFTER = 200 * MILLISECOND
 _POSTPONE = 5 * SECOND
 
@@ -31,7 +28,7 @@ class Timers:
         self.alarm = Alarm(storage.now)
         self._storage, self._routes, self._on_committed = storage, routes, on_committed
         self._limit = _KEYS_A_TURN
-        self._holding = False
+        self._lag = 0
         self._waited = 0
         self._outage = Outage("firing a window", {"pipeline": routes.pipeline.name})
 
@@ -39,14 +36,11 @@ class Timers:
         while True:
             since = await self.alarm.wait()
             try:
-                await self._take_turn(since)
-                self._hold(False)
-            except Held:
-                self._hold(True)  # the poll sets the alarm again
+                await self._fire_due(since)
             except TurnFailed as failure:
                 await self._narrow_down(failure, since)
 
-    async def _take_turn(self, since: int) -> None:
+    async def _fire_due(self, since: int) -> None:
         storage, routes = self._storage, self._routes
         turn = await self._turn(since)
         if turn.fired == self._limit:
@@ -55,20 +49,26 @@ class Timers:
                 if result:
                     raise result
         else:
-            self.alarm.snooze(storage.now() + (_WHILE_LOCKED if turn.skipped and not turn.fired else _TURN_GAP))
+            self.alarm.snooze(
+                _WHILE_HELD if turn.lag else _WHILE_LOCKED if turn.skipped and not turn.fired else _TURN_GAP
+            )
         self._limit = min(2 * self._limit, _KEYS_A_TURN)
-        if turn.skipped and storage.now() > max(turn.skipped, self._waited) + _STARVED_AFTER:
+        if (
+            turn.skipped
+            and min(storage.now() - turn.lag - turn.skipped, abs(storage.now() - self._waited)) > _STARVED_AFTER
+        ):
             # A key that replicas take turns to write is never found unlocked, so the timer joins the queue for it.
             with suppress(Unavailable):
                 self._on_committed(
-                    (await storage.database.run(firing.fire_due, routes, 1, since, waits=True)).committed
+                    (await storage.database.run(firing.fire_due, routes, 1, since, turn.lag, waits=True)).committed
                 )
             self._waited = storage.now()
         while turn.handovers and (moved := await storage.run(firing.commit_handovers, routes)):
             self._on_committed(moved)
 
     async def _turn(self, since: int) -> Turn:
-        turn = await self._storage.run(firing.fire_due, self._routes, self._limit, since)
+        turn = await self._storage.run(firing.fire_due, self._routes, self._limit, since, self._lag)
+        self._lag = turn.lag
         self._on_committed(turn.committed)
         return turn
 
@@ -82,12 +82,7 @@ class Timers:
         self._outage.failed(repr(failure.__cause__))
         self._limit = max(1, len(failure.keys) // 2)
         if not failure.keys:
-            self.alarm.snooze(self._storage.now() + _POSTPONE // 10)
+            self.alarm.snooze(_POSTPONE // 10)
         elif len(failure.keys) == 1:
             await self._storage.run(firing.postpone, failure.keys, _POSTPONE)
         self.alarm.set(since)
-
-    def _hold(self, holding: bool) -> None:
-        if holding != self._holding:
-            log.info("windows wait while ingest catches up" if holding else "ingest has caught up")
-        self._holding = holding

@@ -136,7 +136,7 @@ class Simulator:
                     self._members[key, queue.number].sort(key=attrgetter("rank"))
                     pages[key, queue.number] = self._members[key, queue.number][:PAGE_MEMBERS]
         states, context = _States(self._keys), self._context()
-        fire(due, states, pages, self.pipeline.windows, context)
+        fire(due, states, pages, self.pipeline.windows, context, self.now)
         self.commit(context.effects, states)
 
     def _store_keys(self, states: "_States") -> None:
@@ -202,7 +202,7 @@ def _call(step: Remote, stored: list[Envelope], context: StepContext) -> None:
             answers = transform(step.endpoint, batch, [f"{m.message_id}-{start + n}" for n, m in enumerate(batch)])
         except PublishFailed as failure:
             reason = f"its server must be running, since it is really called: {failure}"
-            return step.give_up(stored[start:], reason, context)
+            return context.effects.dead.extend(step.given_up(each, reason) for each in stored[start:])
         step.resume(list(zip(batch, answers, strict=True)), context)
     return None
 

@@ -7,7 +7,7 @@ from jorel.core.effects import Effects
 from jorel.core.windows.step import WindowsByVersion
 from jorel.store import dead_letters
 from jorel.store.db.connections import Transaction
-from jorel.store.ingest import progress
+from jorel.store.ingest import watermarks
 from jorel.store.keys import handovers
 from jorel.store.keys.rows import LockedKeys, lock_keys
 from jorel.store.outbox import revise
@@ -45,7 +45,7 @@ async def commit(
         if later:
             handovers.add(tx, pipeline, later)
     needs_topic = bool(given.dead or given.arrivals)  # an arrival can become a dead letter
-    topic = (await progress.read(tx, pipeline)).dead_letter_topic if needs_topic else None
+    topic = (await watermarks.read(tx, pipeline)).dead_letter_topic if needs_topic else None
     effects = resolve(given, held, windows or {}, topic, tx.now)
     work = await revise.obey_marks(tx, pipeline, effects)
     await revise.supersede_stale(tx, pipeline, effects)

@@ -13,7 +13,7 @@ from jorel.store.db import snapshots
 from jorel.store.db.arrays import byteas
 from jorel.store.db.codec import encode
 from jorel.store.db.connections import Row, Transaction, Unavailable, connection_options, translated_errors
-from jorel.store.ingest import progress
+from jorel.store.ingest import watermarks
 
 URL_VARIABLE = "JOR_EL_ORIGINAL_POSTGRES_URL"
 _BATCH_ROWS = 1_000
@@ -113,5 +113,5 @@ async def claim_dedup_ids(tx: Transaction, pipeline: str, ids: Collection[bytes]
 
 
 async def let_age(tx: Transaction, pipeline: str, ids: list[bytes]) -> None:
-    clock = await progress.dedup_clock(tx, pipeline)
+    clock = await watermarks.dedup_clock(tx, pipeline)
     tx.write("UPDATE dedup_ids SET received = %s WHERE id = ANY (%s)", clock, byteas(ids))

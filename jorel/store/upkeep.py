@@ -2,7 +2,7 @@
 
 from jorel.core.pipeline import Pipeline
 from jorel.store.db.connections import APPLICATION, STALL_SECONDS, Transaction
-from jorel.store.ingest import progress
+from jorel.store.ingest import watermarks
 
 _PRUNE_ROWS = 5_000
 _PRUNE_EVENTS = 500  # one row can hold a batch's worth
@@ -10,7 +10,7 @@ _PRUNE_EVENTS = 500  # one row can hold a batch's worth
 
 async def prune(tx: Transaction, pipeline: Pipeline) -> bool:
     """Deletes one batch of what is older than its window, and says whether there may be more."""
-    cutoff = await progress.dedup_clock(tx, pipeline.name) - pipeline.dedup_window
+    cutoff = await watermarks.dedup_clock(tx, pipeline.name) - pipeline.dedup_window
     ages = [
         ("receipts", "received", cutoff, _PRUNE_ROWS),
         ("dedup_ids", "received", cutoff, _PRUNE_ROWS),

@@ -18,8 +18,8 @@ def ack_before_commit():
 
 def ignore_lease_terms():
     """A claim takes rows as if no other term held them."""
-    free_stretches = claim._free_stretches
-    claim._free_stretches = lambda tx, lane, since, _, *rest: free_stretches(tx, lane, since, [], *rest)
+    in_free_stretch = claim.in_free_stretch
+    claim.in_free_stretch = lambda tx, search, _: in_free_stretch(tx, search, [])
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 from jorel.config import load_config
+from jorel.core.effects import DeadLetter, Stage
 from jorel.core.envelope import Envelope, position
 from jorel.core.times import SECOND, parse_instant
 from jorel.dev.cluster import Cluster
@@ -76,7 +77,8 @@ async def fill(url, folder):
     [lane] = [lane for lane, due, _ in await store.run(lanes.ready_times) if due <= store.now]
     refused = (await store.run(claim, lane, 0, Limits(1, 1000))).lease
     await store.run(claim, lane, 0, Limits(1, 1000))
-    await store.run(settle, refused, Result(dead={0: "the topic refused it"}, error="and then it failed"))
+    letter = DeadLetter(refused.messages[0], "the topic refused it", lane.route, Stage.OUTPUT, str(lane.destination))
+    await store.run(settle, refused, Result(dead={0: letter}, error="and then it failed"))
     await store.run(bookmarks.update, pipeline.name, "file", lambda mark, now: mark.reserved(0, 10, b"holder", now))
     await store.database.aclose()
 

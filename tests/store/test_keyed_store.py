@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from jorel.core.key_state import PAGE_MEMBERS
 from jorel.core.times import SECOND
 from jorel.store.db.codec import decode_state
-from jorel.store.ingest import progress
-from tests.support.stepped_store import SteppedStore
+from jorel.store.ingest import watermarks
+from tests.support.stepped_store import READING, SteppedStore
 from tests.support.timeline import (
     MODES,
     START,
@@ -167,7 +167,7 @@ async def test_keyed_messages_wait_for_a_backlog_up_to_the_limit(store, mode, or
         store.now = START + (3600 + second) * SECOND  # an hour with no replica does not use up the limit
         if second < 20:
             await store.receive([published(f"old-{second}", 0, 10**7, key=None)])
-        await store.run(progress.report, {store.pipeline.name: True})
+        await store.run(watermarks.report, {store.pipeline.name: READING})
         await store.try_everything()
     waited = {output.content: output.at // 100 - 3600 for output in store.outputs}
     assert waited["keyless"] == 0 and waited["keyed"] in released
@@ -177,7 +177,7 @@ async def test_a_long_stop_does_not_use_up_a_cancels_memory(store):
     await store.start(pipeline(route("no"), dedup_window="1m"))
     await store.receive([control("cancel", 1)])
     store.now += 3600 * SECOND
-    await store.run(progress.report, {store.pipeline.name: True})
+    await store.run(watermarks.report, {store.pipeline.name: READING})
     await store.prune()
     await store.receive([published("a", 0)])
     assert await store.rows("SELECT FROM outbox") == []

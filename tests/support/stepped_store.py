@@ -1,17 +1,16 @@
 """Real Postgres on a virtual clock: a replica's transactions, one at a time, with no Pub/Sub."""
 
-from contextlib import suppress
-
 from jorel.core.destination import Feed
 from jorel.core.feed import FEEDS, as_input
 from jorel.core.message import OUTPUT_ID
 from jorel.core.receipts import PUBSUB_DRIFT, Origin
 from jorel.core.routing import distinct_in_order, route_batch
 from jorel.core.steps.base import StepContext
+from jorel.core.watermark import BACKLOG_SILENCE, LagMeter
 from jorel.store import upkeep
 from jorel.store.db import startup
 from jorel.store.db.connections import Database
-from jorel.store.ingest import progress
+from jorel.store.ingest import watermarks
 from jorel.store.ingest.batches import ingest
 from jorel.store.keys import firing
 from jorel.store.outbox import lanes
@@ -20,6 +19,9 @@ from jorel.store.outbox.settle import Result, settle
 from jorel.store.pipelines import route_versions
 from tests.support.timeline import START, TICK, Output
 
+# The clock jumps from one event to the next, and that is no gap with a backlog.
+STEADY = watermarks.Report(is_reading=True, silence=0)
+READING = watermarks.Report(is_reading=True, silence=BACKLOG_SILENCE)
 _STATE = [
     "pipelines",
     "receipts",
@@ -40,7 +42,7 @@ class SteppedStore:
         self.now, self.outputs, self.pipeline = START, [], None
         self.database = Database(url, clock=lambda: self.now)
         self.run = self.database.run
-        self.source = "subscription"
+        self.source, self.meter = "subscription", LagMeter(1)
 
     async def start(self, pipeline, *fed):
         """As a replica starts. What is stored stays."""
@@ -48,7 +50,7 @@ class SteppedStore:
         self.pipeline, self.routes = pipeline, self.all[pipeline.name]
         await startup.upgrade(self.database)
         for each in (pipeline, *fed):
-            await self.run(progress.register, each)
+            await self.run(watermarks.register, each)
             await self.run(route_versions.register, each)
 
     async def wipe(self):
@@ -58,15 +60,15 @@ class SteppedStore:
             await tx.execute("UPDATE lanes SET failures = 0, retry_at = 0")
 
         await self.run(wipe)
-        self.now, self.outputs = START, []
+        self.now, self.outputs, self.meter = START, [], LagMeter(1)
 
     async def rows(self, query):
         return await self.run(lambda tx: tx.rows(query))
 
     async def receive(self, messages, routes=None, origin=None):
-        routes, origin = routes or self.routes, origin or Origin(self.source, PUBSUB_DRIFT)
+        routes, origin = routes or self.routes, origin or Origin(self.source, PUBSUB_DRIFT, can_lag=True)
         for routed in route_batch(routes.pipeline, distinct_in_order(messages), StepContext(self.now)):
-            await self.run(ingest, routes, origin, routed)
+            await self.run(ingest, routes, origin, routed, self.meter if origin.can_lag else None)
 
     async def play(self, deliveries, *, finish=True):
         """Like `simulate`. Returns every output so far."""
@@ -94,8 +96,7 @@ class SteppedStore:
 
     async def try_everything(self):
         """One turn of the timers and of each lane, whether or not they are held."""
-        with suppress(firing.Held):
-            await self.fire()
+        await self.fire()
         for lane in await self.lanes():
             await self.publish(lane)
 
@@ -135,7 +136,7 @@ class SteppedStore:
     async def move(self, instant):
         if instant > self.now:
             self.now = instant
-            await self.run(progress.report, dict.fromkeys(self.all, True))
+            await self.run(watermarks.report, dict.fromkeys(self.all, STEADY))
 
     async def _next(self, tx):
         wakes = [wake for name, wake in (await firing.next_wakes(tx)).items() if wake is not None and name in self.all]

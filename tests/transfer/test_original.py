@@ -11,7 +11,7 @@ from jorel.errors import JorelError
 from jorel.operations import original
 from jorel.store.db.codec import decode_message
 from jorel.store.db.migrate import migrate
-from jorel.store.ingest import progress
+from jorel.store.ingest import watermarks
 from jorel.store.original import URL_VARIABLE, connected
 from tests.support.commands import started
 from tests.support.stepped_store import SteppedStore
@@ -117,7 +117,7 @@ async def test_odd_rows_become_dead_letters_and_hold_up_no_other(store, other_ur
 async def test_large_rows_go_in_small_batches_and_an_old_stop_sets_off_no_hold(store, other_url):
     fill(other_url, [row(START // 1_000_000, bytes(4_100_000))] * 3)
     assert len(await move(other_url, store, stopped_at=START - HOUR)) == 2
-    assert not await store.run(progress.holds, PIPELINE.name)
+    assert (await store.run(watermarks.watermark, PIPELINE.name)).cause is None
 
 
 async def test_a_wrong_source_is_named_without_its_password(store, other_url):

@@ -85,6 +85,7 @@ def _build_route(
         may_block=builder.may_block,
         rate=spec.rate_limit,
         expires_after=spec.expires_after,
+        max_attempts=spec.max_attempts,
     )
     return route, builder, definition
 

@@ -64,6 +64,8 @@ class DefaultRoute(Section):
     """The most outputs to publish, over all replicas, such as 100/s. The excess waits."""
     expires_after: Period | None = None
     """An output this far past its due time becomes a dead letter instead of going out stale."""
+    max_attempts: PositiveInt | None = None
+    """A message that a sink or a remote step has failed on this often becomes a dead letter."""
     steps: list[StepSpec] = Field(default_factory=list)
     """What the route does, before any aggregation and topic-name."""
 

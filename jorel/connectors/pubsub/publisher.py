@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from jorel.connectors.contracts import Pace
 from jorel.connectors.pubsub.wire import Channel, Code, PublishRequest, RpcError, describe, routing_header
-from jorel.core.destination import Destination, PublishFailed, Refused
+from jorel.core.destination import Destination, DestinationFailed, Refused
 from jorel.core.envelope import Envelope
 from jorel.core.message import Message
 
@@ -32,5 +32,5 @@ class Publisher:
         try:
             await self._publish(request, timeout=_TIMEOUT, metadata=routing_header("topic", request.topic))
         except RpcError as error:
-            kind = Refused if error.code() == Code.INVALID_ARGUMENT else PublishFailed
+            kind = Refused if error.code() == Code.INVALID_ARGUMENT else DestinationFailed
             raise kind(describe(error)) from None

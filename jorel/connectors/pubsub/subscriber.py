@@ -13,9 +13,7 @@ from jorel.connectors.pubsub.acks import Acks
 from jorel.connectors.pubsub.stream import ACK_DEADLINE, MAX_BYTES, MAX_MESSAGES, Stream
 from jorel.connectors.pubsub.wire import Channel, Code, RpcError, describe
 from jorel.core.envelope import Envelope
-from jorel.core.progress import MAX_LAG, QUIET
 from jorel.core.receipts import PUBSUB_DRIFT, Origin
-from jorel.core.times import SECOND
 from jorel.errors import JorelError
 from jorel.outage import Outage
 
@@ -54,7 +52,7 @@ class Batch:
 class Subscriber:
     def __init__(self, channel: Channel, subscription: str) -> None:
         self._channel, self._subscription = channel, subscription
-        self.origin = Origin(subscription, PUBSUB_DRIFT)
+        self.origin = Origin(subscription, PUBSUB_DRIFT, can_lag=True)
         self._client_id = uuid.uuid4().hex
         self._acks = Acks(channel, subscription)
         self._outage = Outage("pulling", {"subscription": subscription})
@@ -65,7 +63,7 @@ class Subscriber:
         self._held_messages = self._held_bytes = self._bytes_read = 0
         self._changed = asyncio.Event()
         self._closing = self._drained = self._accepted = False
-        self._open_since = self._last_open = float("-inf")
+        self._last_acked = self._last_open = float("-inf")
         self._tasks = asyncio.TaskGroup()
 
     async def run(self) -> None:
@@ -111,24 +109,18 @@ class Subscriber:
 
     @property
     def is_open(self) -> bool:
-        return self._open_for() > 0 or time.monotonic() - self._last_open < _BRIEF_GAP
-
-    @property
-    def keeping_up(self) -> bool:
-        oldest_in_hand = next((time.monotonic() - response.received for response in self._held), 0.0)
-        return self._open_for() >= QUIET / SECOND and oldest_in_hand < MAX_LAG / SECOND
-
-    def _open_for(self) -> float:
-        """Seconds for which a stream has been open, routine reconnects aside. Zero when none is."""
+        """Routine reconnects aside."""
         now = time.monotonic()
         settled = any(stream.answered or now - stream.opened > 0.5 for stream in self._streams)
-        if not settled or self._channel.get_state() != grpc.ChannelConnectivity.READY:
-            return 0.0
-        self._outage.ended()
-        if now - self._last_open > _BRIEF_GAP:
-            self._open_since = max(self._open_since, min(stream.opened for stream in self._streams))
-        self._last_open = now
-        return now - self._open_since
+        if settled and self._channel.get_state() == grpc.ChannelConnectivity.READY:
+            self._outage.ended()
+            self._last_open = now
+        return now - self._last_open < _BRIEF_GAP
+
+    @property
+    def is_reading(self) -> bool:
+        """Pub/Sub sends nothing more while the allowance is used up."""
+        return self.is_open and not (self._is_over(0.9) and time.monotonic() - self._last_acked > _BRIEF_GAP)
 
     async def _pull(self) -> None:
         while not self._closing:
@@ -193,6 +185,7 @@ class Subscriber:
 
     async def _ack(self, responses: list[_Response]) -> None:
         await self._acks.ack(_ack_ids(responses))
+        self._last_acked = time.monotonic()
         for response in responses:
             del self._held[response]
             self._held_messages -= len(response.ack_ids)

@@ -48,9 +48,8 @@ class Remote(Step):
         step.route, step.label = self.route, self.label
         isolated(partial(_run_afresh, self.then([step])), inputs, context, partial(self._dead_letter, context))
 
-    def give_up(self, stored: Sequence[Envelope], reason: str, context: StepContext) -> None:
-        for message in stored:
-            self._dead_letter(context, _restored(message), StepFailed(reason, self.label))
+    def given_up(self, stored: Envelope, reason: str) -> DeadLetter:
+        return DeadLetter(_restored(stored), f"{self.label}: {reason}", self.route, Stage.REMOTE, self.name)
 
     def _dead_letter(self, context: StepContext, message: Envelope, failure: StepFailed) -> list[Envelope]:
         context.effects.dead.append(DeadLetter(message, str(failure), self.route, Stage.REMOTE, self.name))

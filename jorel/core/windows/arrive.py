@@ -47,12 +47,12 @@ def arrive(state: KeyState, arrival: Arrival, steps: WindowsByVersion, effects: 
     opener = steps.get(window.version)
     flushed = (state.flushes or queue.flush) and _is_flushed(state, queue, message.position)
     if not opener or flushed or not _joins(opener, window, member):
-        return queue.look_again(now)
+        return queue.look_again(min(now, message.publish_time))
     queue.wake = window.fire_at if window.tick is None else window.next_firing()[0]
     if opener.latest_only and not queue.stored and len(queue.members) > 1:
         keep_only_last(queue, window, effects)
     if (opener.limited and opener.filled(window)) or opener.reducer.streams:
-        queue.look_again(now)
+        queue.look_again(min(now, message.publish_time))
     return None
 
 

@@ -5,10 +5,11 @@ The members are read in order of position, as if each had arrived when it was pu
 1. A member before the key's cancel is dropped. A summary is dropped only in a debounce, and only if all that it stands
    for came before the cancel.
 2. Before a member is added, the open window fires for each of these, in this order:
-   a. its fire time, if the member was published after it, that time has come, and no flush was published sooner;
+   a. its fire time, if the member was published after it, the watermark has reached that time, and no flush came
+      sooner;
    b. a flush that lies between the window's first member and this one;
    c. a limit that the member would break.
-3. If the member was published after a fire time that has not come yet, reading stops there, and the rest wait.
+3. If the member was published after a fire time that the watermark has not reached, it waits, and so do the rest.
 4. Once a member is added, the window fires if that has filled it.
 5. After the last member, 2a and 2b apply once more.
 
@@ -31,15 +32,22 @@ Pages = Mapping[QueueName, list[Member]]  # the first members of each queue that
 _rank = attrgetter("rank")
 
 
-def fire(keys: Iterable[bytes], states: KeyStates, pages: Pages, steps: WindowsByVersion, context: StepContext) -> None:
+def fire(
+    keys: Iterable[bytes],
+    states: KeyStates,
+    pages: Pages,
+    steps: WindowsByVersion,
+    context: StepContext,
+    watermark: int,
+) -> None:
     """Saves the keys' states, and adds what comes out to the context. A queue that lacks its page stays due."""
     firings, effects = Firings(context), context.effects
     for key in keys:
         state = states[key]
-        for queue in state.due_queues(context.now):
+        for queue in state.due_queues(watermark):
             if queue.stored and (key, queue.number) not in pages:
                 break
-            reading = _Reading(state, queue, steps, firings)
+            reading = _Reading(state, queue, steps, firings, watermark)
             before = len(queue.members) + queue.stored
             if queue.stored:
                 states.members_consumed[key, queue.number] = reading.read_page(pages[key, queue.number])
@@ -51,7 +59,7 @@ def fire(keys: Iterable[bytes], states: KeyStates, pages: Pages, steps: WindowsB
                 continue
             if queue.window and not queue.stored and steps[queue.window.version].latest_only:
                 keep_only_last(queue, queue.window, effects)
-            put_away(key, state, queue, states, context.now)
+            put_away(key, state, queue, states, watermark)
         state.queues = [queue for queue in state.queues if queue.members or queue.stored]
         states.save(key, state)
     firings.release()
@@ -60,9 +68,11 @@ def fire(keys: Iterable[bytes], states: KeyStates, pages: Pages, steps: WindowsB
 class _Reading:
     """One pass over one queue's members."""
 
-    def __init__(self, state: KeyState, queue: Queue, steps: WindowsByVersion, firings: Firings) -> None:
+    def __init__(
+        self, state: KeyState, queue: Queue, steps: WindowsByVersion, firings: Firings, watermark: int
+    ) -> None:
         self._state, self._queue, self._steps = state, queue, steps
-        self._firings, self._now = firings, firings.context.now
+        self._firings, self._watermark = firings, watermark
         self._flushes = sorted([*state.flushes, queue.flush]) if queue.flush else state.flushes
         self._open: Accumulator | None = None
 
@@ -123,7 +133,7 @@ class _Reading:
                 flush = None
             if member and fire_at is not None and member.first_published <= fire_at:
                 fire_at = None  # the member comes first, and may move it
-            if fire_at is not None and fire_at <= self._now and not (flush and time_of(flush) < fire_at):
+            if fire_at is not None and fire_at <= self._watermark and not (flush and time_of(flush) < fire_at):
                 self._fire(trigger, fire_at)
             elif flush:
                 window.flushed = flush
@@ -156,7 +166,7 @@ class _Reading:
         queue.window = None
         queue.wake = accumulator.window.next_firing()[0] if accumulator else None
         if self._firings.full if unread else not whole:
-            queue.look_again(self._now)
+            queue.look_again(self._watermark)
         if not accumulator:
             return unread
         if whole and not unread:

@@ -38,13 +38,20 @@ pipelines = Table(
         "dedup_clock", BigInteger, comment="The time for which input has been read, by which receipts and marks age"
     ),
     _required("reported_at", BigInteger),
-    _required("caught_up_at", BigInteger),
-    _required("behind_at", BigInteger),
-    Column("held_since", BigInteger),
+    _required("read_at", BigInteger),
+    _required("held_since", BigInteger),
+    *(
+        _required(name, BigInteger, server_default=text("0"))
+        for name in (
+            *("gap_start", "gap_end", "gap_silence", "backlog_until"),
+            *("lag", "lag_reader", "lag_until", "held_until", "furthest_behind"),
+        )
+    ),
+    _required("feeds", ARRAY(Text), server_default=text("'{}'")),
     _required("catch_up_limit", BigInteger),
     _required("trace_window", BigInteger),
     Column("dead_letter_topic", Text),
-    comment="How far ingest has got on any replica, and the settings of the replica that started last",
+    comment="What decides each pipeline's watermark, and the settings of the replica that started last",
 )
 
 registry = Table(
@@ -144,7 +151,7 @@ lanes = Table(
     _required("failures", Integer, server_default=text("0")),
     _required("retry_at", BigInteger, server_default=text("0")),
     Column("error", Text),
-    comment="The queues of the outbox, each with its own backoff",
+    comment="The parts of the outbox, each with its own backoff",
 )
 
 outbox = Table(
@@ -154,13 +161,21 @@ outbox = Table(
     _required("due", BigInteger),
     Column("order_group", BigInteger, comment="Rows that share one go out in order, one request at a time"),
     Column("series", BigInteger, comment="A newer row can supersede one that shares this"),
-    _required("sort_key", LargeBinary, primary_key=True, comment="The due time and then the jorel-id"),
+    _required("sort_key", LargeBinary, primary_key=True, comment="When it may go, and then the jorel-id"),
     _required("position", LargeBinary),
     Column("key", LargeBinary),
     _required("message", LargeBinary),
     Column("exempt", LargeBinary, comment="Controls up to this position do not reach it"),
+    Column("attempts", Integer, comment="How many calls with it have failed"),
+    Column("error", Text),
+    Index("outbox_retrying", "lane", "sort_key", postgresql_where=text("attempts > 0")),
     Index("outbox_by_series", "series", postgresql_where=text("series IS NOT NULL")),
-    Index("outbox_in_order", "lane", "due", "position", "sort_key", postgresql_where=text("order_group IS NOT NULL")),
+    Index(
+        "outbox_in_order",
+        *("lane", "order_group", "due", "position"),
+        text("substr(sort_key, 9)"),
+        postgresql_where=text("order_group IS NOT NULL"),
+    ),
     Index("outbox_by_key", "key", postgresql_where=text("key IS NOT NULL")),
     comment="Outputs that wait to be published",
 )
@@ -174,7 +189,7 @@ leases = Table(
     _required("first", LargeBinary),
     _required("last", LargeBinary),
     _required("order_groups", ARRAY(BigInteger)),
-    Index("leases_by_lane", "lane"),
+    Index("leases_by_lane", "lane", "expires"),
     Index("leases_by_expiry", "expires"),
     comment="What is in flight: the sort keys from first to last or, in an ordered lane, these order groups",
 )

@@ -7,7 +7,7 @@ from jorel.core.pipeline import Pipeline
 from jorel.core.receipts import Origin, Receipts
 from jorel.store.db.arrays import byteas
 from jorel.store.db.connections import Contended, Transaction
-from jorel.store.ingest import progress
+from jorel.store.ingest import watermarks
 
 _ORIGIN_BYTES = 6
 
@@ -23,7 +23,7 @@ class StoredReceipts:
         rows = await tx.rows(
             "SELECT id, entries FROM receipts WHERE id = ANY ((SELECT %s)::bytea[]) AND received >= %s",
             byteas([row + self._suffix for row in self._receipts.rows]),
-            await progress.dedup_clock(tx, self._pipeline.name) - self._pipeline.dedup_window,
+            await watermarks.dedup_clock(tx, self._pipeline.name) - self._pipeline.dedup_window,
         )
         self._redelivered = self._receipts.repeats({row[:-_ORIGIN_BYTES]: entries for row, entries in rows})
         return self._redelivered
@@ -32,7 +32,7 @@ class StoredReceipts:
         """Comes last in its transaction, since the next batch often shares a row with this one."""
         if not (added := self._receipts.to_file(self._redelivered)):
             return
-        names, clock = sorted(added), await progress.dedup_clock(tx, self._pipeline.name)
+        names, clock = sorted(added), await watermarks.dedup_clock(tx, self._pipeline.name)
         shared = await tx.rows(
             """
             WITH filed AS (
@@ -58,7 +58,7 @@ async def claim_dedup_ids(tx: Transaction, pipeline: Pipeline, ids: Collection[b
     """Returns those that were taken already."""
     if not ids:
         return set()
-    clock = await progress.dedup_clock(tx, pipeline.name)
+    clock = await watermarks.dedup_clock(tx, pipeline.name)
     rows = await tx.rows(
         """
         INSERT INTO dedup_ids AS old (id, pipeline, received) SELECT unnest(%s), %s, %s

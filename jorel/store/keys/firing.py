@@ -16,14 +16,10 @@ from jorel.core.windows.fire import fire
 from jorel.store.commit import Committed, commit
 from jorel.store.db.arrays import byteas
 from jorel.store.db.connections import Transaction
-from jorel.store.ingest import progress
+from jorel.store.ingest import watermarks
 from jorel.store.keys import handovers, members
 from jorel.store.keys.rows import KEY_COLUMNS, KeyRow, LockedKeys, lock_keys
 from jorel.store.pipelines.route_versions import RouteVersions
-
-
-class Held(Exception):
-    """Ingest is catching up."""
 
 
 class TurnFailed(Exception):
@@ -39,6 +35,7 @@ class Turn:
     fired: int
     skipped: int | None  # the wake time of a key that was passed over, because someone else has it locked
     handovers: bool  # whether any wait
+    lag: int  # how far the watermark is behind
 
 
 async def next_wakes(tx: Transaction) -> dict[str, int | None]:
@@ -54,8 +51,13 @@ async def next_wakes(tx: Transaction) -> dict[str, int | None]:
     return dict(rows)
 
 
-async def fire_due(tx: Transaction, routes: RouteVersions, limit: int, since: int = 0, *, waits: bool = False) -> Turn:
-    """Fires keys that woke at or after `since`. A turn that `waits` takes one key, and waits briefly for its lock."""
+async def fire_due(
+    tx: Transaction, routes: RouteVersions, limit: int, since: int = 0, lag: int = 0, *, waits: bool = False
+) -> Turn:
+    """Fires keys that woke between `since` and the watermark. The last turn's `lag` spares locking those after it.
+
+    A turn that `waits` takes one key, and waits briefly for its lock.
+    """
     pipeline = routes.pipeline.name
     if waits:
         await tx.execute("SET LOCAL lock_timeout = '50ms'")
@@ -67,16 +69,16 @@ async def fire_due(tx: Transaction, routes: RouteVersions, limit: int, since: in
         """,
         pipeline,
         since,
-        tx.now,
+        tx.now - lag,
         1 if waits else limit,
     )
     if waits:
         await tx.execute("SET LOCAL lock_timeout = DEFAULT")
     # Asked once the keys are locked, so that it covers whichever batch last wrote them.
-    if await progress.holds(tx, pipeline):
-        raise Held
-    locked = LockedKeys(pipeline, {row.key for row in rows}, rows, tx.now, await progress.dedup_clock(tx, pipeline))
-    committed = await commit(tx, pipeline, await _fire(tx, routes, locked), routes.windows, locked)
+    watermark = (await watermarks.watermark(tx, pipeline)).at
+    rows = [row for row in rows if row.wake is not None and row.wake <= watermark]
+    locked = LockedKeys(pipeline, {row.key for row in rows}, rows, tx.now, await watermarks.dedup_clock(tx, pipeline))
+    committed = await commit(tx, pipeline, await _fire(tx, routes, locked, watermark), routes.windows, locked)
     committed.wake, handed_over = await tx.row(
         """
         SELECT (SELECT wake FROM keys WHERE pipeline = %(pipeline)s AND wake >= %(since)s ORDER BY wake LIMIT 1),
@@ -85,8 +87,10 @@ async def fire_due(tx: Transaction, routes: RouteVersions, limit: int, since: in
         pipeline=pipeline,
         since=since,
     )
-    passed_over = committed.wake is not None and committed.wake < ((rows and rows[0].wake) or tx.now)
-    return Turn(committed, len(rows), committed.wake if passed_over else None, handed_over)
+    passed_over = committed.wake is not None and committed.wake < (
+        (rows and rows[0].wake) or min(watermark, tx.now - lag)
+    )
+    return Turn(committed, len(rows), committed.wake if passed_over else None, handed_over, tx.now - watermark)
 
 
 async def commit_handovers(tx: Transaction, routes: RouteVersions) -> Committed | None:
@@ -113,15 +117,15 @@ async def postpone(tx: Transaction, keys: Collection[bytes], by: int) -> None:
     tx.write("UPDATE keys SET wake = %s WHERE key = ANY (%s) AND wake <= %s", tx.now + by, byteas(list(keys)), tx.now)
 
 
-async def _fire(tx: Transaction, routes: RouteVersions, locked: LockedKeys) -> Effects:
-    keys, stored = _within_a_page(locked, tx.now)
+async def _fire(tx: Transaction, routes: RouteVersions, locked: LockedKeys, watermark: int) -> Effects:
+    keys, stored = _within_a_page(locked, watermark)
     pages, locked.member_addresses = await members.read_pages(tx, stored)
     queued = [*pages.values(), *(queue.members for key in keys for queue in locked[key].queues)]
     needed = {member.version for each in queued for member in each}
     context = StepContext(tx.now)
     with _blaming(keys):
         await routes.load(tx, needed)
-        work = partial(fire, keys, locked, pages, routes.windows, context)
+        work = partial(fire, keys, locked, pages, routes.windows, context, watermark)
         # A turn's steps can take longer than a transaction may stay silent, and every retry would take as long.
         if routes.may_block or any(routes.windows[version].has_steps for version in needed):
             await tx.meanwhile(work)
@@ -140,14 +144,14 @@ def _blaming(suspects: Collection[bytes]) -> Iterator[None]:
         raise TurnFailed(suspects) from error
 
 
-def _within_a_page(locked: LockedKeys, now: int) -> tuple[list[bytes], list[QueueName]]:
+def _within_a_page(locked: LockedKeys, watermark: int) -> tuple[list[bytes], list[QueueName]]:
     """As many keys, and stored queues of theirs, as one turn can read the members of. The rest stay due."""
     keys: list[bytes] = []
     stored: list[QueueName] = []
     count = size = 0
     for key in locked.rows:
         keys.append(key)
-        for queue in locked[key].due_queues(now):
+        for queue in locked[key].due_queues(watermark):
             if queue.stored:
                 count, size = count + queue.stored, size + queue.stored_bytes
                 if stored and (count > PAGE_MEMBERS or size > PAGE_BYTES):

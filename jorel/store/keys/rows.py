@@ -9,7 +9,7 @@ from jorel.core.key_state import KeyState, KeyStates
 from jorel.store.db.arrays import bigints, byteas, tids
 from jorel.store.db.codec import decode_state, encode
 from jorel.store.db.connections import Transaction
-from jorel.store.ingest import progress
+from jorel.store.ingest import watermarks
 from jorel.store.keys import members
 
 KEY_COLUMNS = "key, tidsend(ctid), state, wake"
@@ -94,7 +94,7 @@ def _columns(saved: list[_Saved]) -> tuple[Any, ...]:
 async def lock_keys(tx: Transaction, pipeline: str, keys: Set[bytes]) -> LockedKeys:
     if not keys:
         return LockedKeys(pipeline, keys, [], tx.now, 0)
-    dedup_clock = await progress.dedup_clock(tx, pipeline)
+    dedup_clock = await watermarks.dedup_clock(tx, pipeline)
     rows = await tx.rows_of(
         KeyRow,
         f"SELECT {KEY_COLUMNS} FROM keys WHERE key = ANY ((SELECT %s)::bytea[]) ORDER BY key FOR UPDATE",

@@ -1,10 +1,12 @@
 """Leasing due rows.
 
 A lease does not touch its rows, which would cost as much as storing them. It names a stretch of the lane or, in an
-ordered lane, some order groups, and other claims keep off those. A claim locks its lane, so no two overlap.
+ordered lane, some order groups, and other claims keep off those. A claim locks its lane, so no two leases overlap.
 
 A lease has a random term, and every later write names it. An expired lease is deleted, so a replica that wakes from a
 freeze finds nothing under its term, and cannot settle rows that another replica now holds.
+
+Rows that are being retried never share a lease with rows on their first try, which would have to wait for them.
 """
 
 import secrets
@@ -12,26 +14,25 @@ from bisect import bisect_right
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from msgspec import Struct
+import msgspec
 
-from jorel.core.dead_letters import has_expired
+from jorel.core import dead_letters, retries
+from jorel.core.effects import DeadLetter
 from jorel.core.envelope import Envelope
 from jorel.core.rate import Rate
 from jorel.core.times import MILLISECOND, SECOND
+from jorel.core.watermark import Watermark
 from jorel.store.db.arrays import byteas
 from jorel.store.db.codec import decode_message
 from jorel.store.db.connections import Transaction
-from jorel.store.ingest import progress
+from jorel.store.ingest import watermarks
+from jorel.store.outbox.due import FEW_ROWS, SMALL_BYTES, DueRow, Search, in_free_groups, in_free_stretch
 from jorel.store.outbox.lanes import Lane, LaneKind
-from jorel.store.outbox.rows import DUE_BYTES, sort_key_before
+from jorel.store.outbox.rows import TIME_BYTES, sort_key_before, time_in
 
 LEASE = 6 * SECOND
-FEW_ROWS = 64  # a claim for no more than this reads small messages as it finds them, which saves two round trips
-_SMALL_BYTES = 1_500
-_CONTENT = f", position, CASE WHEN octet_length(message) <= {_SMALL_BYTES} THEN message END"
-_PROBE_ROWS = 20
-_LOOKAHEAD = 20_000  # rows of an ordered lane in which to look for order groups that are free
 _RATE_TICK = 20 * MILLISECOND  # between claims on a route at its limit, so that they still form batches
+_WHILE_WAITING = 50 * MILLISECOND  # between claims that find nothing but held rows, or other leases' rows
 _LOCKED_AT_MOST = "500ms"  # the longest that a frozen replica keeps a lane locked
 
 
@@ -41,36 +42,23 @@ class Lease:
     failures: int  # the lane's, when it was claimed
     claimed: int
     term: int = field(default_factory=lambda: secrets.randbits(63))
-    sort_keys: list[bytes] = field(default_factory=list)
-    messages: list[Envelope] = field(default_factory=list)
+    rows: list[DueRow] = field(default_factory=list)
+    messages: list[Envelope] = field(default_factory=list)  # one for each row
     size: int = 0
-    expired: bool = False  # its rows are to become dead letters, not to be published
+    dead: dict[int, DeadLetter] = field(default_factory=dict)  # by index, the rows that are not to be published
 
     @property
     def ids(self) -> list[bytes]:
-        return [sort_key[DUE_BYTES:] for sort_key in self.sort_keys]
-
-
-class _Row(Struct, gc=False):
-    """An outbox row that is due."""
-
-    sort_key: bytes
-    size: int
-    group: int  # its order group, or in a lane without those the number of the free stretch that it lies in
-    keyed: bool = False
-    position: bytes = b""
-    message: bytes | None = None
-
-    @property
-    def due(self) -> int:
-        return int.from_bytes(self.sort_key[:DUE_BYTES])
+        return [row.sort_key[TIME_BYTES:] for row in self.rows]
 
 
 @dataclass(slots=True)
 class Claim:
     lease: Lease | None = None
     next_due: int | None = None
-    not_before: int = 0
+    wait: int = 0  # how long it is not worth claiming again for
+    backs_off: bool = False
+    sweep: bytes | None = None  # for the next claim's limits
 
 
 @dataclass(slots=True)
@@ -78,147 +66,117 @@ class Limits:
     rows: int
     size: int
     allow_oversize: bool = True  # whether one row that is larger than `size` may go alone
+    probe_rows: int = retries.CALLS_TO_BLAME_ALL  # the most while the lane is failing
     rate: Rate | None = None
+    round_trip: int = 0  # how long the last claim took, during which a rate's allowance must not lapse
     expires_after: int | None = None
+    sweep: bytes | None = None  # how far the search for order groups behind a crowded one has got
+    leases_after: int = 0  # leases that ran out before this are known to be gone, which spares a scan of dead rows
 
 
 async def claim(tx: Transaction, lane: Lane, since: int, limits: Limits) -> Claim:
     """Leases rows that fell due at or after `since`, which spares a scan of the index's dead head."""
-    state = await tx.script(
+    watermark = Watermark(tx.now) if lane.kind is LaneKind.PLAIN else await watermarks.watermark(tx, lane.pipeline)
+    not_yet = _literal(sort_key_before(watermark.at + 1))
+    route = "FROM routes WHERE pipeline = lanes.pipeline AND name = lanes.route"
+    [(failures, retry_at, paused, next_send, next_due, stretches)] = await tx.script(
         f"""
         SET LOCAL idle_in_transaction_session_timeout = '{_LOCKED_AT_MOST}';
         SELECT pg_advisory_xact_lock({lane.id});
-        SELECT failures, retry_at, (SELECT paused FROM routes WHERE pipeline = lanes.pipeline AND name = lanes.route),
-            (SELECT due FROM outbox WHERE lane = {lane.id} AND sort_key >= {_literal(sort_key_before(tx.now + 1))}
-                ORDER BY sort_key LIMIT 1),
-            ARRAY(SELECT ARRAY[first, last] FROM leases WHERE lane = {lane.id} ORDER BY first)
+        SELECT failures, retry_at, (SELECT paused {route}),
+            (SELECT next_send {route} {"FOR UPDATE" * bool(limits.rate)}),
+            (SELECT sort_key FROM outbox WHERE lane = {lane.id} AND sort_key > {not_yet} ORDER BY sort_key LIMIT 1),
+            ARRAY(SELECT ARRAY[first, last] FROM leases WHERE lane = {lane.id} AND expires > {limits.leases_after})
         FROM lanes WHERE id = {lane.id}
         """
     )
-    [(failures, retry_at, paused, next_due, stretches)] = state
     if paused:
         return Claim()
-    if retry_at > tx.now:
-        return Claim(None, since, retry_at)
-    held = lane.kind is not LaneKind.PLAIN and await progress.holds(tx, lane.pipeline)
-    if held and lane.kind is LaneKind.KEYED:
-        return Claim()
-    few = limits.rows <= FEW_ROWS and limits.size >= FEW_ROWS * _SMALL_BYTES
+    if tx.now < retry_at <= tx.now + retries.LONGEST_WAIT:  # any later was set by a clock that has since gone back
+        return Claim(None, since, retry_at - tx.now, backs_off=True)
+    few = limits.rows <= FEW_ROWS and limits.size >= FEW_ROWS * SMALL_BYTES
+    search = Search(lane, since, watermark.at, min(limits.rows, limits.probe_rows) if failures else limits.rows, few)
     if lane.kind is LaneKind.ORDERED:
-        free = eligible = await _free_order_groups(tx, lane, limits.rows + 1, held, few)
+        free, more, sweep = await in_free_groups(tx, search, limits.sweep, limits.leases_after)
     else:
-        free = await _free_stretches(tx, lane, since, stretches, limits.rows + 1, few)
-        eligible = [row for row in free if row.group == free[0].group]
-    if not (taken := _fitting(eligible[: limits.rows], limits)):
-        return Claim(None, next_due)
-    lease, not_before = Lease(lane, failures, tx.now), 0
-    expiring = taken if limits.expires_after else []
-    if stale := [row for row in expiring if has_expired(row.due, lane.destination, limits.expires_after, tx.now)]:
-        taken, lease.expired = stale, True
-    else:
-        taken = taken[:_PROBE_ROWS] if failures else taken
-        if limits.rate:
-            allowed, not_before = await _take_allowance(tx, lane, limits.rate, len(taken))
-            taken = taken[:allowed]
+        (free, more), sweep = await in_free_stretch(tx, search, sorted(stretches)), None
+    taken = free[: bisect_right(list(accumulate([row.size for row in free])), limits.size) or limits.allow_oversize]
+    # A row that a watermark holds is past due, and yet it is not worth asking for at once.
+    held = next_due is not None and time_in(next_due) <= tx.now
+    claimed = Claim(wait=_WHILE_WAITING if (held and more is None) or (more is not None and not taken) else 0)
+    if expired := _expired(taken, lane, limits, watermark, tx.now):
+        taken = expired
+    elif limits.rate and taken:
+        taken = _within_rate(tx, lane, limits, next_send, taken, claimed)
     if taken:
-        await _grant(tx, lease, taken, few and not held)
-    return Claim(lease if taken else None, free[len(taken)].due if len(taken) < len(free) else next_due, not_before)
+        claimed.lease = await _grant(tx, Lease(lane, failures, tx.now), taken, bool(expired))
+    later = [more, next_due and time_in(next_due), since if len(taken) < len(free) else None]
+    claimed.next_due, claimed.sweep = min((each for each in later if each is not None), default=None), sweep
+    return claimed
 
 
-async def _take_allowance(tx: Transaction, lane: Lane, rate: Rate, wanted: int) -> tuple[int, int]:
-    """Returns how many the route's rate limit allows now, and when it is worth asking again."""
-    route = lane.pipeline, lane.route
-    next_send = await tx.value("SELECT next_send FROM routes WHERE pipeline = %s AND name = %s FOR UPDATE", *route)
-    if allowed := min(wanted, rate.allows(next_send, tx.now)):
-        next_send = rate.next_send(next_send, tx.now, allowed)
-        await tx.execute("UPDATE routes SET next_send = %s WHERE pipeline = %s AND name = %s", next_send, *route)
-    return allowed, max(next_send, tx.now + _RATE_TICK) if allowed < wanted else 0
+def _expired(rows: list[DueRow], lane: Lane, limits: Limits, watermark: Watermark, now: int) -> list[DueRow]:
+    if not limits.expires_after:
+        return []
+    return [
+        row
+        for row in rows
+        if dead_letters.has_expired(row.due + watermark.time_held(row.due), lane.destination, limits.expires_after, now)
+    ]
 
 
-async def _free_stretches(
-    tx: Transaction, lane: Lane, since: int, leased: list[list[bytes]], limit: int, few: bool
-) -> list[_Row]:
-    """The sort key and size of the first due rows between the leased stretches, each with the number of its gap."""
-    starts = [max(sort_key_before(since), last) for last in (b"", *(last for _, last in leased))]
-    ends = [min(sort_key_before(tx.now + 1), first) for first in (*(first for first, _ in leased), b"\xff")]
-    return await tx.rows_of(
-        _Row,
-        f"""
-        SELECT sort_key, octet_length(message), number, false {_CONTENT if few else ""}
-        FROM unnest(%s, %s) WITH ORDINALITY AS gap (above, below, number), LATERAL (
-            SELECT sort_key, due, position, message FROM outbox
-            WHERE lane = %s AND sort_key > above AND sort_key < below ORDER BY sort_key LIMIT %s
-        ) due
-        ORDER BY number LIMIT %s
-        """,
-        byteas(starts),
-        byteas(ends),
-        lane.id,
-        limit,
-        limit,
-    )
+def _within_rate(
+    tx: Transaction, lane: Lane, limits: Limits, next_send: int, rows: list[DueRow], claimed: Claim
+) -> list[DueRow]:
+    """Takes what the route's rate limit allows now, and says in `claimed` when it is worth asking again."""
+    assert limits.rate
+    allowed, next_send = limits.rate.take(len(rows), next_send, tx.now, limits.round_trip)
+    if allowed:
+        tx.write(
+            "UPDATE routes SET next_send = %s WHERE pipeline = %s AND name = %s", next_send, lane.pipeline, lane.route
+        )
+    if allowed < len(rows):
+        claimed.wait = max(next_send - tx.now, _RATE_TICK)
+    return rows[:allowed]
 
 
-async def _free_order_groups(tx: Transaction, lane: Lane, limit: int, held: bool, few: bool) -> list[_Row]:
-    """The sort key and size of the first due rows whose order group no lease holds, each with that group."""
-    rows = await tx.rows_of(
-        _Row,
-        f"""
-        SELECT sort_key, octet_length(message), order_group, key IS NOT NULL {_CONTENT if few and not held else ""}
-        FROM (
-            SELECT sort_key, due, position, message, order_group, key FROM outbox
-            WHERE lane = %(lane)s AND order_group IS NOT NULL AND due <= %(now)s
-            ORDER BY due, position, sort_key LIMIT %(lookahead)s
-        ) due
-        WHERE order_group NOT IN (SELECT unnest(order_groups) FROM leases WHERE lane = %(lane)s) LIMIT %(limit)s
-        """,
-        lane=lane.id,
-        now=tx.now,
-        limit=_LOOKAHEAD if held else limit,
-        lookahead=_LOOKAHEAD,
-    )
-    if not held:
-        return rows
-    # Keyed rows wait for ingest, and so must whatever follows one in its order group.
-    free, waiting = [], set()
-    for row in rows:
-        if row.keyed or row.group in waiting:
-            waiting.add(row.group)
-        else:
-            free.append(row)
-    return free
-
-
-def _fitting(rows: list[_Row], limits: Limits) -> list[_Row]:
-    return rows[: bisect_right(list(accumulate([row.size for row in rows])), limits.size) or limits.allow_oversize]
-
-
-async def _grant(tx: Transaction, lease: Lease, rows: list[_Row], with_content: bool) -> None:
-    order_groups = {row.group for row in rows} if lease.lane.kind is LaneKind.ORDERED else ()
+async def _grant(tx: Transaction, lease: Lease, rows: list[DueRow], expired: bool) -> Lease:
+    lane, sort_keys = lease.lane, [row.sort_key for row in rows]
+    groups = {row.group for row in rows} if lane.kind is LaneKind.ORDERED else ()
     grant = f"""
         INSERT INTO leases (term, lane, expires, first, last, order_groups)
-        VALUES ({lease.term}, {lease.lane.id}, {tx.now + LEASE}, {_literal(rows[0].sort_key)},
-            {_literal(rows[-1].sort_key)}, '{{{",".join(map(str, order_groups))}}}')
+        VALUES ({lease.term}, {lane.id}, {tx.now + LEASE}, {_literal(min(sort_keys))}, {_literal(max(sort_keys))},
+            '{{{",".join(map(str, groups))}}}')
     """
-    if with_content and all(row.message for row in rows):
+    if all(row.message for row in rows):
         tx.with_commit(grant)
-        return _fill(lease, [(row.due, row.position, row.sort_key, row.message) for row in rows if row.message])
-    # The lane is unlocked before the bodies are read. A row that is cancelled meanwhile is left out.
-    await tx.commit_and_go_on(grant)
-    read = (
-        "SELECT due, position, sort_key, message FROM outbox WHERE lane = %s AND sort_key = ANY ((SELECT %s)::bytea[])"
-    )
-    return _fill(lease, await tx.rows(read, lease.lane.id, byteas([row.sort_key for row in rows])))
+        bodies = {row.sort_key: row.message for row in rows}
+    else:
+        # The lane is unlocked before the bodies are read. A row that is cancelled meanwhile is left out.
+        await tx.commit_and_go_on(grant)
+        read = "SELECT sort_key, message FROM outbox WHERE lane = %s AND sort_key = ANY ((SELECT %s)::bytea[])"
+        bodies = dict(await tx.rows(read, lane.id, byteas(sort_keys)))
+    for row in rows:
+        if (stored := bodies.get(row.sort_key)) is not None:
+            _add(lease, row, stored, expired)
+    return lease
 
 
-def _fill(lease: Lease, rows: list[tuple[int, bytes, bytes, bytes]]) -> None:
-    rows.sort()
-    for due, _, sort_key, stored in rows:
+def _add(lease: Lease, row: DueRow, stored: bytes, expired: bool) -> None:
+    lane, index = lease.lane, len(lease.rows)
+    try:
         message = decode_message(stored)
-        message.due = due  # a flush moves the column only
-        lease.messages.append(message)
-        lease.sort_keys.append(sort_key)
-        lease.size += len(stored)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        lease.dead[index] = dead_letters.damaged(
+            stored, f"an output for {lane.destination}", error, lease.claimed, lane.route
+        )
+        message = lease.dead[index].envelope
+    message.due, row.message = row.due, None  # a flush moves only the column
+    if expired:
+        lease.dead.setdefault(index, dead_letters.expired(message, lane.route, lane.destination))
+    lease.rows.append(row)
+    lease.messages.append(message)
+    lease.size += len(stored)
 
 
 def _literal(value: bytes) -> str:

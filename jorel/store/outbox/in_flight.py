@@ -14,7 +14,7 @@ LEASED = """
     EXISTS (
         SELECT FROM leases WHERE lane = outbox.lane AND CASE WHEN outbox.order_group IS NULL
             THEN outbox.sort_key BETWEEN first AND last
-            ELSE outbox.order_group = ANY (order_groups) AND int8send(outbox.due) < last END
+            ELSE outbox.order_group = ANY (order_groups) AND outbox.sort_key <= last END
         OFFSET 0
     )
 """

@@ -1,4 +1,4 @@
-"""Lanes: the outbox's queues. Backoff belongs to a lane, so rows behind a broken topic cost the others nothing."""
+"""Lanes, into which the outbox is divided. Each backs off by itself, so a broken topic costs the others nothing."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,18 +7,14 @@ from functools import cached_property, lru_cache
 
 from jorel.core.destination import Destination, parse_destination
 from jorel.core.envelope import digest
-from jorel.core.times import MILLISECOND, SECOND
 from jorel.store.db.arrays import bigints, texts
 from jorel.store.db.codec import clean
 from jorel.store.db.connections import Transaction
 
-_FIRST_BACKOFF = 100 * MILLISECOND
-_MAX_BACKOFF = 29 * SECOND  # 30 s with the poll that finds it over
-
 
 class LaneKind(StrEnum):
     PLAIN = "plain"
-    KEYED = "keyed"  # waits while ingest catches up
+    KEYED = "keyed"  # waits for the watermark
     ORDERED = "ordered"  # leased an order group at a time
 
 
@@ -69,28 +65,20 @@ async def lock(tx: Transaction, lane_ids: set[int]) -> None:
 
 
 async def ready_times(tx: Transaction) -> list[tuple[Lane, int, int]]:
-    """Each lane with work that no pause stops: its earliest due time, and when its backoff ends."""
+    """Each lane with work that no pause stops: when its first row may go, and when its backoff ends."""
     rows = await tx.rows(
         """
-        SELECT pipeline, route, destination, kind, head.due, retry_at FROM lanes,
-            LATERAL (SELECT due FROM outbox WHERE lane = lanes.id ORDER BY sort_key LIMIT 1) head
+        SELECT pipeline, route, destination, kind, head.sort_key, retry_at FROM lanes,
+            LATERAL (SELECT sort_key FROM outbox WHERE lane = lanes.id ORDER BY sort_key LIMIT 1) head
         WHERE (pipeline, route) NOT IN (SELECT pipeline, name FROM routes WHERE paused)
         """
     )
-    return [(stored_lane(*lane), due, retry_at) for *lane, due, retry_at in rows]
+    return [(stored_lane(*lane), int.from_bytes(first[:8]), retry_at) for *lane, first, retry_at in rows]
 
 
-def back_off(tx: Transaction, lane: Lane, failures: int, error: str) -> int:
-    """Records one more failure than the claim found, so that batches which fail together count once."""
-    retry_at = tx.now + min(_FIRST_BACKOFF << min(failures, 16), _MAX_BACKOFF)
-    tx.write(
-        "UPDATE lanes SET failures = %s, retry_at = %s, error = %s WHERE id = %s",
-        failures + 1,
-        retry_at,
-        clean(error),
-        lane.id,
-    )
-    return retry_at
+def back_off(tx: Transaction, lane: Lane, failures: int, until: int, error: str) -> None:
+    update = "UPDATE lanes SET failures = %s, retry_at = %s, error = %s WHERE id = %s"
+    tx.write(update, failures, until, clean(error), lane.id)
 
 
 def recover(tx: Transaction, lane: Lane) -> None:

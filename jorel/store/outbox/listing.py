@@ -37,6 +37,8 @@ class LaneState(NamedTuple):
     first_due: int | None
     past: int  # its rows that fell due in the current minute
     coming: int  # those that have yet to, which are counted only if `past` has reached the limit
+    retrying: int  # its rows that have failed, up to the limit, and the error of one of them
+    retry_error: str | None
 
 
 async def soonest(tx: Transaction, pipelines: list[str], route: str | None, after: bytes, limit: int) -> OutputPage:
@@ -86,7 +88,8 @@ async def lane_states(tx: Transaction, most_counted: int) -> list[LaneState]:
     return await tx.rows_of(
         LaneState,
         """
-        SELECT pipeline, route, destination, kind, failures, error, retry_at, head.due, past.count, coming.count
+        SELECT pipeline, route, destination, kind, failures, lanes.error, retry_at, least(head.due, retrying.due),
+            past.count + retrying.past, coming.count, retrying.count, retrying.error
         FROM lanes
         LEFT JOIN LATERAL (
             SELECT due, sort_key FROM outbox WHERE lane = lanes.id ORDER BY sort_key LIMIT 1
@@ -99,7 +102,12 @@ async def lane_states(tx: Transaction, most_counted: int) -> list[LaneState]:
         LATERAL (SELECT count(*) FROM (
             SELECT FROM outbox WHERE lane = lanes.id AND sort_key >= %(now)s AND sort_key < %(end)s
             ORDER BY sort_key LIMIT CASE WHEN past.count = %(most)s THEN %(most)s ELSE 0 END
-        ) counted) coming
+        ) counted) coming,
+        LATERAL (
+            SELECT count(*), min(due) AS due, min(error) AS error,
+                count(*) FILTER (WHERE int8send(due) >= %(start)s AND sort_key >= %(now)s) AS past
+            FROM (SELECT * FROM outbox WHERE lane = lanes.id AND attempts > 0 LIMIT %(most)s) counted
+        ) retrying
         ORDER BY destination, kind
         """,
         start=sort_key_before(minute),

@@ -44,7 +44,10 @@ async def move_outputs(
     lanes.register(tx, [new])
     await lanes.lock(tx, {old.id})
     moved = await tx.execute(
-        f"UPDATE outbox SET lane = %s WHERE ctid = ANY (%s) AND {snapshots.written_by(as_of)} AND NOT {LEASED}",
+        f"""
+        UPDATE outbox SET lane = %s, sort_key = int8send(due) || substr(sort_key, 9), attempts = NULL, error = NULL
+        WHERE ctid = ANY (%s) AND {snapshots.written_by(as_of)} AND NOT {LEASED}
+        """,
         new.id,
         tids(addresses),
     )

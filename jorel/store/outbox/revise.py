@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from jorel.core import controls, outputs
 from jorel.core.effects import Effects
 from jorel.core.outputs import Revision, WaitingOutput
+from jorel.core.times import SECOND
 from jorel.store.db.arrays import bigints, byteas, tids
 from jorel.store.db.connections import Transaction
 from jorel.store.outbox import lanes
@@ -14,7 +15,11 @@ from jorel.store.outbox.lanes import Lane
 from jorel.store.outbox.rows import NewWork, add_work
 from jorel.store.stats import Stats
 
-_RETRYING = "failures > 0 OR EXISTS (SELECT FROM leases WHERE lane = lanes.id AND order_group = ANY (order_groups))"
+_RETRYING = """
+    attempts IS NOT NULL OR failures > 0 OR (lane, order_group) IN (
+        SELECT lane, unnest(order_groups) FROM leases WHERE expires > {recently}
+    )
+"""
 
 
 class _Row(NamedTuple):
@@ -33,7 +38,7 @@ async def obey_marks(tx: Transaction, pipeline: str, effects: Effects) -> NewWor
 
 async def supersede_stale(tx: Transaction, pipeline: str, effects: Effects) -> None:
     if series := outputs.series_named(effects):
-        pages = _lock_waiting(tx, pipeline, "series", bigints(series), _RETRYING)
+        pages = _lock_waiting(tx, pipeline, "series", bigints(series), _RETRYING.format(recently=tx.now - 3 * SECOND))
         stored = [output async for page in pages for output in page]
         await _apply(tx, pipeline, outputs.supersede(effects, stored, tx.now))
 
@@ -44,8 +49,8 @@ async def _lock_waiting(
     async for rows in tx.pages(
         f"""
         SELECT key, position, due, exempt, series, order_group, {retrying}, address, route, destination, kind FROM (
-            SELECT tidsend(ctid) AS address, key, position, due, exempt, series, order_group, lane FROM outbox
-            WHERE {column} = ANY (%s) FOR UPDATE
+            SELECT tidsend(ctid) AS address, key, position, due, exempt, series, order_group, attempts, lane
+            FROM outbox WHERE {column} = ANY (%s) FOR UPDATE
         ) output JOIN lanes ON lanes.id = output.lane AND pipeline = %s
         """,
         values,
@@ -73,7 +78,7 @@ async def _apply(tx: Transaction, pipeline: str, revision: Revision) -> NewWork:
         UPDATE outbox SET due = new.due, sort_key = int8send(new.due) || substr(sort_key, 9)
         FROM unnest(%s, %s) WITH ORDINALITY AS new (address, due, number)
         WHERE ctid = new.address
-            AND NOT EXISTS (SELECT FROM leases WHERE lane = outbox.lane AND last > int8send(outbox.due) OFFSET 0)
+            AND NOT EXISTS (SELECT FROM leases WHERE lane = outbox.lane AND last >= outbox.sort_key OFFSET 0)
         RETURNING number
         """,
         tids([output.row.address for output, _ in hastened]),

@@ -17,7 +17,7 @@ from jorel.store.stats import Stats
 
 NewWork = dict[Lane, int]  # each lane that gained rows, and the earliest that one is due
 
-DUE_BYTES = 8  # a row's sort key is its due time, and then its jorel-id
+TIME_BYTES = 8  # a row's sort key is the time at which it may go, and then its jorel-id
 
 _pack_sort_key = struct.Struct("!Q12sI").pack
 _lane = lru_cache(maxsize=16_384)(Lane)
@@ -64,7 +64,11 @@ def add_work(work: NewWork, more: NewWork) -> None:
 
 def sort_key_before(due: int) -> bytes:
     """Sorts just before all the rows that are due then."""
-    return due.to_bytes(DUE_BYTES)
+    return due.to_bytes(TIME_BYTES)
+
+
+def time_in(sort_key: bytes) -> int:
+    return int.from_bytes(sort_key[:TIME_BYTES])
 
 
 def _by_kind(messages: Sequence[Envelope]) -> dict[LaneKind, list[Envelope]]:

@@ -2,16 +2,13 @@
 
 from typing import NamedTuple
 
-from jorel.core.progress import Progress
 from jorel.store.db.connections import Transaction
 
 
 class PipelineState(NamedTuple):
     name: str
-    catch_up_limit: int
     trace_window: int
     wake: int | None  # the earliest of its keys
-    progress: Progress
 
 
 async def pipeline_names(tx: Transaction) -> list[str]:
@@ -19,15 +16,11 @@ async def pipeline_names(tx: Transaction) -> list[str]:
 
 
 async def pipeline_states(tx: Transaction) -> list[PipelineState]:
-    rows = await tx.rows(
+    return await tx.rows_of(
+        PipelineState,
         """
-        SELECT name, catch_up_limit, trace_window,
-            (SELECT wake FROM keys WHERE pipeline = pipelines.name AND wake IS NOT NULL ORDER BY wake LIMIT 1),
-            dedup_clock, reported_at, caught_up_at, behind_at, held_since
+        SELECT name, trace_window,
+            (SELECT wake FROM keys WHERE pipeline = pipelines.name AND wake IS NOT NULL ORDER BY wake LIMIT 1)
         FROM pipelines ORDER BY name
-        """
+        """,
     )
-    return [
-        PipelineState(name, catch_up_limit, trace_window, wake, Progress(*progress))
-        for name, catch_up_limit, trace_window, wake, *progress in rows
-    ]

@@ -11,6 +11,13 @@ import { plots } from "./plots.js";
 const LATE_SECONDS = 5; // anything is overdue for the moment that its publish takes
 const LONG_TRANSACTION_SECONDS = 600;
 
+const LAG_CAUSES = {
+  "not-reading": "no replica is reading its input",
+  backlog: "it is reading the backlog of a gap",
+  "late-input": "its input arrives late",
+  feeder: "it is fed by a pipeline that is behind, ",
+};
+
 const failing = (route) => route.lanes.filter((lane) => lane.failures);
 const isLate = (route) => route.oldest_overdue_seconds > LATE_SECONDS;
 const perSecond = (rate) => (rate && rate < 0.1 ? "<0.1" : compact(rate));
@@ -47,10 +54,13 @@ function warnings({ status, pipeline }, routes) {
   const held = pipeline.held && " Keyed messages and windows wait for it, in case a cancel is in the backlog.";
   const retrying = (lane) =>
     notice("bad", "Publishing to ", text(shortName(lane.topic)), " fails and is being retried: ", text(lane.error ?? ""));
+  const retryingSome = (lane) =>
+    notice("warn", `Retrying ${whole(lane.retrying)} of the messages for `, text(shortName(lane.topic)), ": ", text(lane.error ?? ""));
   return [
     status.pipelines.map((each) => each.attention && notice("bad", `Pipeline ${each.name} needs attention: `, text(each.attention))),
-    lag > 0 && notice("warn", `Ingest last kept up ${duration(lag)} ago.`, held),
+    lag > 0 && notice("warn", `Ingest is ${duration(lag)} behind: ${LAG_CAUSES[pipeline.lag_cause]}`, text(pipeline.lagging_feeder ?? ""), ".", held),
     routes.flatMap(failing).map(retrying),
+    routes.flatMap((route) => route.lanes.filter((lane) => lane.retrying && !lane.failures)).map(retryingSome),
     transaction > LONG_TRANSACTION_SECONDS &&
       notice("warn", `A transaction has been open in Postgres for ${duration(transaction)}, which slows delivery.`),
   ];
