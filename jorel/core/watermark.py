@@ -166,13 +166,14 @@ class Reading(Struct, frozen=True):
 
     def _resumed(self, now: int, silence: int) -> "Reading":
         new = self._in_present(now)
+        dedup_clock = new.dedup_clock_at(now)
         if (gap := now - new.read_at) > _GAP:
             silence = max(min(gap, silence), new.gap_silence if new.read_at < new.backlog_until else 0)
             until = max(new.backlog_until, now + silence)
             new = replace(
                 new, gap_start=new.own_watermark(now).at, gap_end=now, gap_silence=silence, backlog_until=until
             )
-        return replace(new, dedup_clock=new.dedup_clock_at(now), read_at=max(now, new.read_at))
+        return replace(new, dedup_clock=dedup_clock, read_at=max(now, new.read_at))
 
     def _in_present(self, now: int) -> "Reading":
         """Forgets times that lie in the future because the database's clock has been set back."""

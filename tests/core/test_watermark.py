@@ -69,7 +69,7 @@ def test_a_replica_with_fresh_input_does_not_hide_the_lag_of_another():
 
 def test_after_a_gap_it_waits_through_silence_but_no_longer_than_the_gap():
     for gap, silence in [(5, 5), (60, 15), (3600, 15)]:
-        reader = Reader()
+        reader = Reader(limit=DAY)
         reader.wait(gap - 1, is_reading=False)
         assert (reader.watermark.at, reader.watermark.cause) == (START, Cause.NOT_READING)
         reader.wait(silence)
@@ -154,7 +154,6 @@ def test_the_dedup_clock_never_goes_back_nor_outruns_real_time(reports):
         if is_reading:
             reader.read(*[seconds_late] * 5)
         reader.reading = reader.reading.after_report(reader.now, is_reading)
-        assert clock <= reader.reading.dedup_clock_at(reader.now) <= clock + gap + 2 * SECOND
-        assert reader.reading.dedup_clock_at(reader.now) <= reader.now - START
+        assert clock <= reader.reading.dedup_clock_at(reader.now) <= clock + gap
         clock = reader.reading.dedup_clock_at(reader.now)
         assert reader.watermark.at <= reader.now

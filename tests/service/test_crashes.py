@@ -21,10 +21,12 @@ async def test_a_rolling_restart_under_load_repeats_nothing_and_leaves_nothing_b
         for replica in old:
             await world.start()
             await replica.stop()
+            # A live replica settles its leases at once. One that was left behind stays until it runs out.
+            terms = [term for (term,) in world.sql("SELECT term FROM leases")]
+            await world.stored(f"leases WHERE term = ANY ('{{{','.join(map(str, terms))}}}')", 0)
     await world.outputs("out", len(dues))
     assert await repeats(world, dues) == 0
-    # A lease or an input left behind would have waited 6 s or more. Time for a loaded machine comes on top of 3 s.
-    assert max(output.arrived - dues[int(output.data)] for output in world.received["out"]) < 5.5
+    assert not any(replica.logs("leases ran out") for replica in world.replicas)
     assert {entry["severity"] for replica in world.replicas for entry in replica.logs()} == {"INFO"}
 
 

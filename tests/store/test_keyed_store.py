@@ -158,12 +158,12 @@ async def test_a_cancel_and_its_message_in_transactions_that_overlap_never_let_i
     assert timeline(await store.play([(2, [published("kept", 0, key=0)])])) == [(10, "out", "kept")]
 
 
-@pytest.mark.parametrize(("limit", "released"), [("15m", range(20, 25)), ("8s", range(8, 10))])
+@pytest.mark.parametrize(("limit", "released"), [("15m", range(34, 36)), ("8s", range(8, 10))])
 @pytest.mark.parametrize(("mode", "ordering_key"), [("no", ""), ("no", "line"), ("last", "")])
 async def test_keyed_messages_wait_for_a_backlog_up_to_the_limit(store, mode, ordering_key, limit, released):
     await store.start(pipeline(route(mode), catch_up_limit=limit))
     await store.receive([published("keyed", 0, ordering_key=ordering_key), published("keyless", 0, key=None)])
-    for second in range(30):
+    for second in range(40):  # 20 s of backlog, and then 15 s of silence
         store.now = START + (3600 + second) * SECOND  # an hour with no replica does not use up the limit
         if second < 20:
             await store.receive([published(f"old-{second}", 0, 10**7, key=None)])

@@ -115,6 +115,8 @@ class Appender(jorel.SinkPlugin):
         bodies = [message.data.decode() for message in messages]
         if "refuse" in bodies:
             raise jorel.Refused("not that one")
+        if "poison" in bodies:
+            raise OSError("it broke")
         if "flaky" in bodies and not self.failed:
             self.failed = True
             raise OSError("busy")
