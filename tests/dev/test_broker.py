@@ -177,6 +177,55 @@ async def test_a_key_has_one_batch_out_and_a_nack_brings_back_what_followed(publ
     assert bodies(await pull(subscriber)) == [b"2", b"3", b"4"]
 
 
+async def test_a_stream_has_several_batches_of_a_key_out_and_no_other_reader_has_any(broker, publisher, subscriber):
+    await subscribe(subscriber, enable_message_ordering=True)
+    stream, out = await open_stream(subscriber, max_outstanding_messages=3), []
+    for batch in ([b"1"], [b"2"], [b"3", b"4"]):
+        await publish(publisher, *batch, ordering_key="k")
+        out += (await asyncio.wait_for(stream.read(), 10)).received_messages
+    assert (bodies(out), await pull(subscriber)) == ([b"1", b"2", b"3"], [])
+    await modack(subscriber, out[1:2], 0)
+    await ack(subscriber, out[::2])
+    again = (await stream.read()).received_messages
+    assert bodies(again) == [b"2", b"3", b"4"]
+    await ack(subscriber, again[1:])
+    assert broker.subscriptions[SUBSCRIPTION].unacked == 3
+    await ack(subscriber, again[:1])
+    assert broker.subscriptions[SUBSCRIPTION].unacked == 0
+    stream.cancel()
+
+
+async def test_a_rough_server_scatters_ids_and_delivers_stragglers(broker, publisher, subscriber):
+    broker.roughness.scattered_ids, broker.roughness.straggler_every = True, 3
+    broker.roughness.straggler_seconds = 0.5
+    await subscribe(subscriber)
+    await publish(publisher, b"1", b"2")
+    await publish(publisher, b"3", b"4")
+    stream = await open_stream(subscriber)
+    prompt, late = [(await stream.read()).received_messages for _ in range(2)]
+    stream.cancel()
+    assert (bodies(prompt), bodies(late)) == ([b"1", b"2", b"4"], [b"3"])
+    one, two, four = (int(each.message.message_id) for each in prompt)
+    assert two - one == 1 and abs(four - two) > 1000
+
+
+async def test_a_connection_carries_100_calls_at_once(broker, publisher):
+    begun, proceed, answer = [], broker.publish, asyncio.Event()
+
+    async def hold(request):
+        begun.append(request)
+        await answer.wait()
+        return await proceed(request)
+
+    broker.publish = hold
+    calls = asyncio.gather(*(publish(publisher, b"x") for _ in range(130)))
+    await until(lambda: len(begun) >= 100)
+    await asyncio.sleep(0.3)
+    assert len(begun) == 100
+    answer.set()
+    await calls
+
+
 async def test_exactly_once_takes_only_the_newest_ack_id(broker, publisher, subscriber):
     await subscribe(subscriber, enable_exactly_once_delivery=True)
     await publish(publisher, b"x")

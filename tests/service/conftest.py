@@ -12,6 +12,12 @@ async def world(tmp_path, database_url):
         yield world
 
 
+@pytest.fixture
+def stragglers(world):
+    """One input in 50 comes 3 s late. For tests that assert neither the order nor the time of unordered input."""
+    world.broker.roughness.straggler_every = 50
+
+
 @pytest.fixture(scope="session")
 def emulator_address(tmp_path_factory):
     with google_emulator(tmp_path_factory.mktemp("emulator")) as address:

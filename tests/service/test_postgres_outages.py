@@ -4,6 +4,7 @@ import asyncio
 import itertools
 
 import psycopg
+import pytest
 
 from jorel.connectors.pubsub.stream import MAX_MESSAGES
 from jorel.dev.cluster import Cluster
@@ -52,6 +53,7 @@ async def test_sigterm_does_not_wait_for_a_frozen_postgres(world):
     assert ingress.unacked == 10
 
 
+@pytest.mark.usefixtures("stragglers")
 async def test_a_postgres_crash_under_load_loses_nothing(world, tmp_path):
     with Cluster(tmp_path / "postgres") as cluster:
         world.database_url = cluster.url

@@ -5,7 +5,7 @@ import contextlib
 import math
 from dataclasses import dataclass, field
 
-from jorel.dev.broker import Broker, Refusal
+from jorel.dev.broker import Broker, Refusal, Roughness
 
 
 @dataclass
@@ -17,10 +17,13 @@ class Fault:
 
 
 class FaultyBroker(Broker):
-    """A call is named by its method (`publish`, `acknowledge`), and a resource by its short name."""
+    """A call is named by its method (`publish`, `acknowledge`), and a resource by its short name.
 
-    def __init__(self):
-        super().__init__()
+    It scatters its ids and takes a few milliseconds over each call, as production does.
+    """
+
+    def __init__(self, tls=None):
+        super().__init__(roughness=Roughness(scattered_ids=True, latency=0.005), tls=tls)
         self._streaming, self._silenced = set(), set()
 
     @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import random
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from typing import Any, Self, TypeVar
@@ -12,10 +13,11 @@ from google.pubsub_v1 import types
 
 from jorel.connectors.pubsub.wire import Code
 from jorel.dev.broker import rules
+from jorel.dev.broker.roughness import Roughness, Tls
 from jorel.dev.broker.rules import Refusal
 from jorel.dev.broker.stream import Stream
 from jorel.dev.broker.subscription import Reader, Subscription
-from jorel.dev.broker.transport import make_server
+from jorel.dev.broker.transport import add_tls_port, make_server
 from jorel.errors import JorelError
 
 T = TypeVar("T")
@@ -32,8 +34,9 @@ class Broker:
     unread_backlog_bytes = 64 << 20  # beyond this, a subscription that nobody reads loses its oldest messages
     read_backlog_bytes = 1 << 30  # beyond this, a subscription that is being read turns publishers away
 
-    def __init__(self, port: int = 0) -> None:
-        self.port = port
+    def __init__(self, port: int = 0, *, roughness: Roughness | None = None, tls: Tls | None = None) -> None:
+        self.port, self.tls_port = port, 0
+        self.roughness, self.tls = roughness or Roughness(), tls
         self.topics: dict[str, Any] = {}
         self.subscriptions: dict[str, Subscription] = {}
         self.streams: set[Stream] = set()
@@ -43,6 +46,15 @@ class Broker:
     def address(self) -> str:
         return f"127.0.0.1:{self.port}"
 
+    @property
+    def tls_address(self) -> str:
+        return f"127.0.0.1:{self.tls_port}"
+
+    def ids_for_request(self, count: int) -> list[str]:
+        if self.roughness.scattered_ids:
+            self.message_ids = map(str, itertools.count(random.randrange(10**15, 10**16)))
+        return list(itertools.islice(self.message_ids, count))
+
     async def start(self) -> None:
         """After a `stop`, this serves the same topics and backlogs on the same port."""
         self._server = make_server(self)
@@ -50,6 +62,8 @@ class Broker:
             self.port = self._server.add_insecure_port(self.address)
         except RuntimeError:
             raise JorelError(f"cannot listen on {self.address}: choose another port with --port") from None
+        if self.tls:
+            self.tls_port = add_tls_port(self._server, self.tls_address, self.tls)
         await self._server.start()
         self._expiry = asyncio.create_task(self._expire_leases())
 
@@ -99,7 +113,7 @@ class Broker:
         if any(s.held_bytes > self.read_backlog_bytes and s.is_read for s in subscriptions):
             raise Refusal(Code.RESOURCE_EXHAUSTED, "A subscription's backlog is full. Please try again.")
         messages = list(request.messages)
-        ids = list(itertools.islice(self.message_ids, len(messages)))
+        ids = self.ids_for_request(len(messages))
         seconds, microseconds = divmod(time.time_ns() // 1000, 1_000_000)
         for message, message_id in zip(messages, ids, strict=True):
             message.message_id = message_id
@@ -129,7 +143,7 @@ class Broker:
         rules.check_deadline(settings.ack_deadline_seconds)
         if not settings.HasField("expiration_policy"):  # reported as Google does, though nothing expires here
             settings.expiration_policy.ttl.seconds = _DEFAULT_EXPIRY_SECONDS
-        self.subscriptions[settings.name] = self.subscription_class(settings)
+        self.subscriptions[settings.name] = self.subscription_class(settings, self.roughness)
         return settings
 
     async def get_subscription(self, request: Any) -> Any:

@@ -8,6 +8,7 @@ from google.rpc import error_details_pb2, status_pb2
 
 from jorel.connectors.pubsub.wire import Code
 
+MAX_CALLS_A_CONNECTION = 100
 MAX_BATCH = 1_000
 MAX_BATCH_BYTES = 10_000_000
 MAX_ACK_REQUEST_BYTES = 524_288

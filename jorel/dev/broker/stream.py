@@ -15,7 +15,10 @@ class Stream:
         rules.check_deadline(first.stream_ack_deadline_seconds)
         self.subscription = subscription
         self._reader = Reader(
-            first.stream_ack_deadline_seconds, first.max_outstanding_messages, first.max_outstanding_bytes
+            first.stream_ack_deadline_seconds,
+            first.max_outstanding_messages,
+            first.max_outstanding_bytes,
+            is_stream=True,
         )
         self._answers_pings = first.protocol_version >= 1
         self._owes_answer = False

@@ -1,8 +1,8 @@
 """One subscription's backlog and leases.
 
 A message is ready or leased. A lease ends with an ack, a nack or its deadline, and its ack id ends with it.
-On an ordered subscription each ordering key has one batch out at a time; if a message of it comes back, so do
-those after it.
+On an ordered subscription each ordering key is out with one reader at a time: a pull gets one batch of it, and a
+stream as many as it has room for. If a message of the key comes back, so do those after it.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ from typing import Any
 
 import structlog
 
+from jorel.dev.broker.roughness import Roughness
 from jorel.dev.broker.rules import MAX_BATCH, MAX_BATCH_BYTES
 
 _BOOKKEEPING_BYTES = 500  # what holding a message costs beyond its own size
@@ -32,6 +33,8 @@ class Reader:
     deadline_seconds: float
     max_messages: int = 0
     max_bytes: int = 0
+    is_stream: bool = False
+    lines: "deque[_Entry | _Line]" = field(default_factory=deque)  # the keys that it holds, and that have more
     messages: int = 0
     bytes: int = 0
     wake: asyncio.Event = field(default_factory=asyncio.Event)
@@ -46,6 +49,7 @@ class _Entry:
     size: int
     line: "_Line | None" = None
     acked: bool = False
+    may_straggle: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -54,8 +58,14 @@ class _Line:
 
     key: str
     waiting: deque[_Entry] = field(default_factory=deque)
-    batch: list[_Entry] = field(default_factory=list)
+    out: deque[_Entry] = field(default_factory=deque)  # from the first that is not acked
     leased: int = 0
+    holder: Reader | None = None  # the stream that may have more while some are out
+
+    def release(self) -> None:
+        if self.holder and self.waiting:
+            self.holder.lines.remove(self)
+        self.holder = None
 
 
 @dataclass(slots=True)
@@ -66,8 +76,9 @@ class _Lease:
 
 
 class Subscription:
-    def __init__(self, settings: Any) -> None:
-        self.settings = settings
+    def __init__(self, settings: Any, roughness: Roughness) -> None:
+        self.settings, self._roughness = settings, roughness
+        self.stragglers = self._since_straggler = 0
         self.readers: list[Reader] = []
         self.deleted = False
         self.unacked = 0
@@ -88,14 +99,16 @@ class Subscription:
         """Queue messages that already have their id and publish time."""
         ordered = self.settings.enable_message_ordering
         for message in messages:
-            entry = _Entry(message, message.ByteSize())
+            entry = _Entry(message, message.ByteSize(), may_straggle=not message.ordering_key)
             self._count(entry, 1)
             if ordered and (key := message.ordering_key):
                 if key not in self._lines:
                     self._lines[key] = _Line(key)
                     self._ready.append(self._lines[key])
-                entry.line = self._lines[key]
-                entry.line.waiting.append(entry)
+                line = entry.line = self._lines[key]
+                if line.holder and not line.waiting:
+                    line.holder.lines.append(line)
+                line.waiting.append(entry)
             else:
                 self._ready.append(entry)
         self.wake_readers()
@@ -108,16 +121,21 @@ class Subscription:
     def lease(self, reader: Reader, response: Any) -> bool:
         """Add what `reader` has room for to a pull response; False if that is nothing."""
         self._last_read = now = time.monotonic()
-        deadline, ready, add = now + reader.deadline_seconds, self._ready, response.received_messages.add
+        deadline, add = now + reader.deadline_seconds, response.received_messages.add
         count = size = 0
-        while ready and count < MAX_BATCH and reader.has_room():
+        straggles = reader.is_stream and self._roughness.straggler_every
+        while (ready := reader.lines or self._ready) and count < MAX_BATCH and reader.has_room():
             head = ready[0]
             entry = head.waiting[0] if isinstance(head, _Line) else head
+            if straggles and entry.may_straggle and self._holds_back(entry):
+                ready.popleft()
+                continue
             size += entry.size
             if count and size > MAX_BATCH_BYTES:
                 break
             if isinstance(head, _Line):
-                head.batch.append(head.waiting.popleft())
+                head.out.append(head.waiting.popleft())
+                head.holder = reader if reader.is_stream else None
                 head.leased += 1
             if isinstance(head, _Entry) or not head.waiting:
                 ready.popleft()
@@ -127,8 +145,10 @@ class Subscription:
             reader.messages += 1
             reader.bytes += entry.size
             count += 1
-        if ready and isinstance(ready[0], _Line) and ready[0].batch:
-            ready.popleft()  # the rest of this key waits for the batch that is out
+        if self._ready and isinstance(line := self._ready[0], _Line) and line.out:
+            self._ready.popleft()  # no other reader may have the rest of this key
+            if line.holder:
+                line.holder.lines.append(line)
         return count > 0
 
     def acknowledge(self, ack_ids: Iterable[str]) -> list[str]:
@@ -166,6 +186,20 @@ class Subscription:
                 self._ready.popleft()
                 del self._lines[head.key]
 
+    def _holds_back(self, entry: _Entry) -> bool:
+        entry.may_straggle = False
+        self._since_straggler += 1
+        if self._since_straggler < self._roughness.straggler_every:
+            return False
+        self._since_straggler = 0
+        self.stragglers += 1
+        asyncio.get_running_loop().call_later(self._roughness.straggler_seconds, self._make_ready, entry)
+        return True
+
+    def _make_ready(self, item: _Entry | _Line) -> None:
+        self._ready.append(item)
+        self.wake_readers()
+
     def _count(self, entry: _Entry, change: int) -> None:
         self.unacked += change
         self.held_bytes += change * (entry.size + _BOOKKEEPING_BYTES)
@@ -180,23 +214,23 @@ class Subscription:
         if line := entry.line:
             entry.acked = acked
             line.leased -= 1
+            while line.out and line.out[0].acked:
+                self._count(line.out.popleft(), -1)
+            if not acked or not line.leased:
+                line.release()
             if not line.leased:
-                self._end_batch(line)
+                self._take_back(line)
         elif acked:
             self._count(entry, -1)
         else:
-            self._ready.append(entry)
-            self.wake_readers()
+            self._make_ready(entry)
         return True
 
-    def _end_batch(self, line: _Line) -> None:
-        done = next((index for index, entry in enumerate(line.batch) if not entry.acked), len(line.batch))
-        for entry in line.batch[:done]:
-            self._count(entry, -1)
-        line.waiting.extendleft(reversed(line.batch[done:]))
-        line.batch.clear()
+    def _take_back(self, line: _Line) -> None:
+        while line.out:
+            line.waiting.appendleft(line.out.pop())
+            line.waiting[0].acked = False
         if line.waiting:
-            self._ready.append(line)
-            self.wake_readers()
+            self._make_ready(line)
         else:
             del self._lines[line.key]

@@ -1,13 +1,17 @@
 """Serves a broker's methods over gRPC, and turns their refusals into statuses."""
 
+import asyncio
 import contextlib
+import random
 from collections.abc import AsyncIterator
 from typing import Any
 
 import grpc
 from google.pubsub_v1 import types
 
-from jorel.dev.broker.rules import Refusal
+from jorel.connectors.pubsub.wire import Code
+from jorel.dev.broker.roughness import Tls
+from jorel.dev.broker.rules import MAX_CALLS_A_CONNECTION, Refusal
 
 # Service -> call -> the broker's method and its request.
 _UNARY_CALLS = {
@@ -31,6 +35,8 @@ _UNARY_CALLS = {
 }
 _OPTIONS = [
     ("grpc.max_receive_message_length", 64 << 20),  # well over Pub/Sub's limit, so that the refusal is Pub/Sub's
+    ("grpc.max_concurrent_streams", MAX_CALLS_A_CONNECTION),  # further calls wait in the client
+    ("grpc.http.overload_protection", 0),  # or calls that have just ended count too, and the next ones are refused
     ("grpc.http2.max_ping_strikes", 0),
     ("grpc.so_reuseport", 0),  # or two brokers would share a port, and each get some of the clients
 ]
@@ -46,6 +52,17 @@ def make_server(broker: Any) -> Any:
     return grpc.aio.server(handlers=handlers, options=_OPTIONS)
 
 
+def add_tls_port(server: Any, address: str, tls: Tls) -> int:
+    return int(server.add_secure_port(address, grpc.ssl_server_credentials([(tls.key, tls.certificate)])))
+
+
+def _check_token(tls: Tls | None, context: Any) -> None:
+    if tls and b"ssl" in context.auth_context().get("transport_security_type", ()):
+        header = dict(context.invocation_metadata()).get("authorization", "")
+        if not tls.accepts(header.removeprefix("Bearer ")):
+            raise Refusal(Code.UNAUTHENTICATED, "Request had invalid authentication credentials.")
+
+
 def _serialize(response: Any) -> Any:
     return response.SerializeToString()
 
@@ -53,6 +70,9 @@ def _serialize(response: Any) -> Any:
 def _unary(broker: Any, method: str, request_type: Any) -> Any:
     async def handle(request: Any, context: Any) -> Any:
         try:
+            _check_token(broker.tls, context)
+            if latency := broker.roughness.latency:
+                await asyncio.sleep(random.uniform(0, latency))
             return await getattr(broker, method)(request)
         except Refusal as refusal:
             await context.abort(refusal.code, refusal.reason, refusal.trailer())
@@ -63,6 +83,7 @@ def _unary(broker: Any, method: str, request_type: Any) -> Any:
 def _streaming(broker: Any) -> Any:
     async def handle(requests: AsyncIterator[Any], context: Any) -> None:
         try:
+            _check_token(broker.tls, context)
             async with contextlib.aclosing(broker.streaming_pull(aiter(requests))) as responses:
                 async for response in responses:
                     await context.write(response)
