@@ -18,6 +18,14 @@ groups:
           summary: "{{ $labels.instance }} cannot read Postgres within a second."
           description: Its log gives the reason. It reports nothing about stored messages until it can.
 
+      - alert: JorelSourceClosed
+        expr: max by (pipeline) (jorel_source_open) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No replica can read the source of pipeline {{ $labels.pipeline }}."
+          description: The log gives the reason. Check the subscription, the credentials and the network.
+
       - alert: JorelOverdue
         expr: max by (pipeline, route) (jorel_oldest_overdue_seconds) > 60 unless on (pipeline, route) jorel_route_paused == 1
         for: 2m

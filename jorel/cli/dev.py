@@ -98,13 +98,14 @@ def setup(config_path: ConfigPath = DEFAULT_CONFIG, pipeline: Chosen = None) -> 
     """
     import asyncio
 
+    from jorel.config.settings import Settings
     from jorel.connectors.pubsub.wire import open_channel
     from jorel.dev.resources import create_resources
 
     chosen = all_pipelines(config_path, pipeline)
 
     async def create() -> dict[str, bool]:
-        async with open_channel() as channel:
+        async with open_channel(endpoint=Settings().pubsub_endpoint) as channel:
             return await create_resources(channel, chosen)
 
     created = asyncio.run(create())

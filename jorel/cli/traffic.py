@@ -46,6 +46,7 @@ def publish(
     """Send one message to the ingress topic."""
     import asyncio
 
+    from jorel.config.settings import Settings
     from jorel.connectors.pubsub.wire import open_channel
     from jorel.core import limits
     from jorel.core import message as names
@@ -71,7 +72,7 @@ def publish(
         raise JorelError(f"Pub/Sub would refuse this message: {flaw}")
 
     async def run() -> None:
-        async with open_channel() as channel:
+        async with open_channel(endpoint=Settings().pubsub_endpoint) as channel:
             await send(channel, config, [message])
 
     asyncio.run(run())
@@ -116,6 +117,7 @@ def receive(
     import asyncio
 
     from jorel.cli.live import message_line, run_until_stopped
+    from jorel.config.settings import Settings
     from jorel.connectors.pubsub.wire import open_channel
     from jorel.dev.resources import subscriptions_named
     from jorel.dev.tap import Tap
@@ -130,7 +132,7 @@ def receive(
             print(message_line(message.publish_time, subscription, message, whole=True), flush=True)
 
     async def run(stop: asyncio.Event) -> int:
-        async with open_channel() as channel:
+        async with open_channel(endpoint=Settings().pubsub_endpoint) as channel:
             tap = Tap(channel, show, count)
             await tap.run(subscriptions, stop, seconds)
         return tap.shown
@@ -187,6 +189,7 @@ def load(
     import asyncio
 
     from jorel.cli.live import run_until_stopped
+    from jorel.config.settings import Settings
     from jorel.connectors.pubsub.wire import open_channel
     from jorel.dev.load.destinations import aggregating_type
     from jorel.dev.load.plan import Plan
@@ -207,7 +210,7 @@ def load(
     plan = (plan.as_original() if original else plan).scaled(scale)
 
     async def run(stop: asyncio.Event) -> dict[str, Any]:
-        async with open_channel() as channel:
+        async with open_channel(endpoint=Settings().pubsub_endpoint) as channel:
             tool = Load(channel, config, plan, stop)
             if only is Half.PUBLISH:
                 return await tool.publish()

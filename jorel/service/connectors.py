@@ -6,6 +6,7 @@ from typing import Protocol
 
 from jorel.config import Config
 from jorel.config.schema.connectors import SinkSpec
+from jorel.config.settings import Settings
 from jorel.connectors.contracts import Pace, Sender, Source
 from jorel.connectors.pubsub.publisher import Publisher
 from jorel.connectors.pubsub.subscriber import Subscriber
@@ -25,14 +26,14 @@ class _NamedSink(Sender, Protocol):
 class Connectors:
     def __init__(self, config: Config, pipelines: Mapping[str, RunningPipeline], storage: Storage) -> None:
         self._storage, self._feeds = storage, _Feeds(pipelines)
-        self._channels: dict[str, Channel] = {}
+        self._pubsub: Channel | None = None
         self._sinks = {name: self._named_sink(name, spec) for name, spec in config.root.sinks.items()}
         if any(each.subscription or each.topics for each in config.all.values()):
-            self._channel("publishing")  # so that missing credentials are found at start
+            self._channel()  # so that missing credentials are found at start
 
     def source_of(self, config: Config) -> Source | None:
         if not (spec := config.file.source_):
-            return Subscriber(self._channel("pulling"), config.subscription) if config.subscription else None
+            return Subscriber(self._channel(), config.subscription) if config.subscription else None
         now = self._storage.now
         if spec.jsonl:
             from jorel.connectors.jsonl import JsonLines
@@ -66,8 +67,8 @@ class Connectors:
     async def aclose(self) -> None:
         for sink in self._sinks.values():
             await sink.aclose()
-        for channel in self._channels.values():
-            await channel.close()
+        if self._pubsub:
+            await self._pubsub.close()
 
     def _named_sink(self, name: str, spec: SinkSpec) -> _NamedSink:
         if spec.webhook:
@@ -88,13 +89,12 @@ class Connectors:
 
     @cached_property
     def _publisher(self) -> Publisher:
-        return Publisher(self._channel("publishing"))
+        return Publisher(self._channel())
 
-    def _channel(self, purpose: str) -> Channel:
+    def _channel(self) -> Channel:
         """Opened when first needed, so that a config without Pub/Sub needs no credentials."""
-        if purpose not in self._channels:
-            self._channels[purpose] = open_channel()
-        return self._channels[purpose]
+        self._pubsub = self._pubsub or open_channel(endpoint=Settings().pubsub_endpoint)
+        return self._pubsub
 
 
 class _Feeds:

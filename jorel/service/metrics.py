@@ -124,6 +124,9 @@ class Metrics:
             lateness.add_metric(names, list(zip(bounds, [*each.within, each.count], strict=True)), each.total / SECOND)
         yield lateness
 
+        sources = [([name], each.source.is_open) for name, each in self._replica.pipelines.items() if each.source]
+        yield _gauge("jorel_source_open", "1 while messages can arrive from the source.", ["pipeline"], sources)
+
         recent = {name: lag for name, (lag, at) in self._lags.items() if time.monotonic() - at < _LAG_KEPT_SECONDS}
         lags = [([name], recent.get(name, 0)) for name in self._replica.pipelines]
         yield _gauge("jorel_ingest_lag_seconds", "From published to stored, for the last batch.", ["pipeline"], lags)

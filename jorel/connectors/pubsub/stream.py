@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from typing import Any
 
+from jorel.connectors.pubsub.pool import Connection
 from jorel.connectors.pubsub.wire import Channel, StreamingPullRequest, StreamingPullResponse, routing_header
 from jorel.core.envelope import Envelope, position
 
@@ -14,6 +15,8 @@ EXACTLY_ONCE_ACK_DEADLINE = 60  # an ack after the deadline fails there, so it n
 MAX_MESSAGES = 10_000
 MAX_BYTES = 20_000_000
 
+_METHOD = "/google.pubsub.v1.Subscriber/StreamingPull"
+_PROVED_AFTER = 10.0  # refusals come sooner than this
 _FIRST_PING_AFTER = 0.25
 _PING_EVERY = 5.0
 _SILENT_AFTER = 15.0
@@ -23,11 +26,13 @@ _DRAIN_TIMEOUT = 2.0
 
 class Stream:
     def __init__(self, channel: Channel, subscription: str, client_id: str, deadline: int) -> None:
-        self.opened = self.heard = time.monotonic()
+        self.heard = time.monotonic()
         self.deadline = deadline
         self.answered = False
         self.paused = False  # set while the reader, not the server, is the cause of any silence
         self._answers_pings = False
+        self._channel = channel
+        self._sent: float | None = None
         self._closing = asyncio.Event()
         self._first = StreamingPullRequest(
             subscription=subscription,
@@ -37,9 +42,16 @@ class Stream:
             max_outstanding_bytes=MAX_BYTES,
             protocol_version=1,
         )
-        self._pull = channel.stream_stream(
-            "/google.pubsub.v1.Subscriber/StreamingPull", StreamingPullRequest.SerializeToString
-        )
+
+    @property
+    def age(self) -> float:
+        """Counted from when its first request left, which takes both a connection and a token."""
+        return 0 if self._sent is None else time.monotonic() - self._sent
+
+    @property
+    def is_proved(self) -> bool:
+        """Whether the server has accepted it. An emulator may never answer, so lasting a good while counts too."""
+        return self.answered or self.age > _PROVED_AFTER
 
     def close(self) -> None:
         """Half-closes the stream, so that what the server has already sent can still be read."""
@@ -47,31 +59,36 @@ class Stream:
 
     async def responses(self) -> AsyncGenerator[tuple[list[Envelope], list[str], int], None]:
         """Messages, their ack ids and their size in bytes. Raises RpcError, which is how most streams end."""
-        call = self._pull(metadata=routing_header("subscription", self._first.subscription))
-        writer = asyncio.create_task(self._write(call))
-        try:
-            async for raw in call:
-                self.heard, self.answered = time.monotonic(), True
-                response = StreamingPullResponse.FromString(raw)
-                if response.HasField("subscription_properties"):
-                    exactly_once = response.subscription_properties.exactly_once_delivery_enabled
-                    self.deadline = EXACTLY_ONCE_ACK_DEADLINE if exactly_once else ACK_DEADLINE
-                if response.received_messages:
-                    yield *_decode(response), len(raw)
-                else:
-                    self._answers_pings = True
-        except asyncio.CancelledError:
-            # gRPC reports the writer's own `call.cancel()` in the same way as a cancelled task.
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise
-        finally:
-            writer.cancel()
-            call.cancel()
+        async with self._channel.connection_for(_METHOD) as connection:
+            pull = connection.channel.stream_stream(_METHOD, StreamingPullRequest.SerializeToString)
+            call = pull(metadata=routing_header("subscription", self._first.subscription))
+            writer = asyncio.create_task(self._write(call, connection))
+            try:
+                async for raw in call:
+                    self.heard = connection.heard = time.monotonic()
+                    self.answered = True
+                    response = StreamingPullResponse.FromString(raw)
+                    if response.HasField("subscription_properties"):
+                        exactly_once = response.subscription_properties.exactly_once_delivery_enabled
+                        self.deadline = EXACTLY_ONCE_ACK_DEADLINE if exactly_once else ACK_DEADLINE
+                    if response.received_messages:
+                        yield *_decode(response), len(raw)
+                    else:
+                        self._answers_pings = True
+            except asyncio.CancelledError:
+                # gRPC reports the writer's own `call.cancel()` in the same way as a cancelled task.
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise
+            finally:
+                writer.cancel()
+                call.cancel()
 
-    async def _write(self, call: Any) -> None:
+    async def _write(self, call: Any, connection: Connection) -> None:
         # A write fails once the stream has ended, and then the reader has the reason.
         with suppress(Exception):
-            await call.write(self._first)
+            async with asyncio.timeout(_SILENT_AFTER):
+                await call.write(self._first)
+            self._sent = time.monotonic()
             announced = self.deadline
             # A write that crosses the server's refusal makes gRPC report INTERNAL in place of the reason.
             await _within(_FIRST_PING_AFTER, self._closing.wait)
@@ -81,6 +98,8 @@ class Stream:
                 async with asyncio.timeout(_SILENT_AFTER):
                     await call.write(StreamingPullRequest(stream_ack_deadline_seconds=announced if changed else 0))
                 await _within(_PING_EVERY, self._closing.wait)
+            if self._answers_pings and self._is_silent():
+                self._channel.replace_if_silent(connection, self.heard)
             await _within(_DRAIN_TIMEOUT, call.done_writing)
         await asyncio.sleep(_DRAIN_TIMEOUT)
         call.cancel()

@@ -7,8 +7,6 @@ from collections import deque
 from contextlib import aclosing
 from dataclasses import dataclass
 
-import grpc
-
 from jorel.connectors.pubsub.acks import Acks
 from jorel.connectors.pubsub.stream import ACK_DEADLINE, MAX_BYTES, MAX_MESSAGES, Stream
 from jorel.connectors.pubsub.wire import Channel, Code, RpcError, describe
@@ -24,7 +22,7 @@ _MAX_STREAMS = 4
 _BUSY_STREAM_RATE = 7_000_000  # bytes a second; Pub/Sub gives a stream at most 10 MB/s
 _BUSY_SECONDS = 3
 _EXTEND_EVERY = 4.0
-_SURELY_ACCEPTED = 25.0  # longer than gRPC takes to give up connecting
+_PRESUMED_OPEN_AFTER = 0.5
 _BRIEF_GAP = 2.5
 _ADVICE = {
     Code.NOT_FOUND: "does not exist: check project-id and ingress-subscription, or create it with `jorel setup`",
@@ -62,7 +60,7 @@ class Subscriber:
         self._held: dict[_Response, None] = {}  # all that is not yet acked, oldest first
         self._held_messages = self._held_bytes = self._bytes_read = 0
         self._changed = asyncio.Event()
-        self._closing = self._drained = self._accepted = False
+        self._closing = self._drained = self._accepted = self._in_doubt = False
         self._last_acked = self._last_open = float("-inf")
         self._tasks = asyncio.TaskGroup()
 
@@ -109,10 +107,9 @@ class Subscriber:
 
     @property
     def is_open(self) -> bool:
-        """Routine reconnects aside."""
+        """Routine reconnects aside. Once a stream has ended unproved, only a proved one counts."""
         now = time.monotonic()
-        settled = any(stream.answered or now - stream.opened > 0.5 for stream in self._streams)
-        if settled and self._channel.get_state() == grpc.ChannelConnectivity.READY:
+        if any(each.is_proved or (each.age > _PRESUMED_OPEN_AFTER and not self._in_doubt) for each in self._streams):
             self._outage.ended()
             self._last_open = now
         return now - self._last_open < _BRIEF_GAP
@@ -131,11 +128,12 @@ class Subscriber:
             stream, error = await self._read_one_stream()
             if self._closing:
                 break
-            self._accepted = self._accepted or stream.answered or time.monotonic() - stream.opened > _SURELY_ACCEPTED
+            self._accepted = self._accepted or stream.is_proved
+            self._in_doubt = not stream.is_proved
             if error and not self._accepted and error.code() in _ADVICE:
                 raise JorelError(f"subscription {self._subscription} {_ADVICE[error.code()]}")
-            failed = error and not stream.answered and time.monotonic() - stream.opened < _SURELY_ACCEPTED
-            await asyncio.sleep(self._outage.failed(describe(error)) if failed else 0.02)
+            reason = describe(error) if error else "the stream did not open; check the network and the credentials"
+            await asyncio.sleep(self._outage.failed(reason) if self._in_doubt else 0.02)
 
     async def _read_one_stream(self) -> tuple[Stream, RpcError | None]:
         stream = Stream(self._channel, self._subscription, self._client_id, self._deadline)

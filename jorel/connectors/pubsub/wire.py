@@ -1,14 +1,16 @@
 """Pub/Sub's raw protobuf types, and a channel to it."""
 
 import os
-from typing import Any, TypeAlias
+from typing import TypeAlias
 from urllib.parse import quote
 
+import google.auth
 import grpc
 from google.auth.exceptions import GoogleAuthError
 from google.pubsub_v1 import types
-from google.pubsub_v1.services.publisher.transports import PublisherGrpcAsyncIOTransport
+from google.pubsub_v1.services.publisher.transports import PublisherGrpcAsyncIOTransport as Transport
 
+from jorel.connectors.pubsub.pool import Pool
 from jorel.errors import JorelError
 
 PublishRequest = types.PublishRequest.pb()
@@ -17,7 +19,7 @@ StreamingPullResponse = types.StreamingPullResponse.pb()
 AcknowledgeRequest = types.AcknowledgeRequest.pb()
 ModifyAckDeadlineRequest = types.ModifyAckDeadlineRequest.pb()
 
-Channel = Any
+Channel: TypeAlias = Pool
 Code = grpc.StatusCode
 RpcError: TypeAlias = grpc.aio.AioRpcError
 
@@ -25,24 +27,33 @@ _OPTIONS = [
     ("grpc.max_send_message_length", -1),
     ("grpc.max_receive_message_length", -1),
     ("grpc.max_metadata_size", 4 << 20),  # a failed exactly-once ack lists each id in its trailer
-    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.keepalive_time_ms", 30_000),  # as often as Google's own client pings
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.keepalive_timeout_ms", 15_000),
+    ("grpc.http2.ping_timeout_ms", 15_000),  # some versions of gRPC go by this one
     ("grpc.initial_reconnect_backoff_ms", 200),
     ("grpc.max_reconnect_backoff_ms", 2_000),
-    ("grpc.use_local_subchannel_pool", 1),  # a connection a channel, so that acks never queue behind publishes
+    ("grpc.use_local_subchannel_pool", 1),  # or the pool's channels would all share one connection
 ]
+_PRECONDITION_ADVICE = (
+    "if the topic's storage policy enforces regions in transit, set JOR_EL_PUBSUB_ENDPOINT to an allowed region's "
+    "endpoint; otherwise check that its encryption key is enabled, and that the subscription is not detached"
+)
 
 
-def open_channel(emulator_host: str | None = None) -> Channel:
-    """A channel to the given emulator, to `PUBSUB_EMULATOR_HOST`, or else to Google with the default credentials."""
+def open_channel(emulator_host: str | None = None, *, endpoint: str | None = None) -> Channel:
+    """To the given emulator, to `PUBSUB_EMULATOR_HOST`, or else to Google with the default credentials."""
     if host := emulator_host or os.environ.get("PUBSUB_EMULATOR_HOST"):
-        return grpc.aio.insecure_channel(host, options=_OPTIONS)
+        return Pool(lambda: grpc.aio.insecure_channel(host, options=_OPTIONS))
     try:
-        return PublisherGrpcAsyncIOTransport.create_channel("pubsub.googleapis.com:443", options=_OPTIONS)
+        # Found once, so that all connections share a token.
+        credentials, _ = google.auth.default(default_scopes=Transport.AUTH_SCOPES)
     except GoogleAuthError as error:
         raise JorelError(
             "no usable Google credentials: set GOOGLE_APPLICATION_CREDENTIALS to a key file, "
             f"or PUBSUB_EMULATOR_HOST to an emulator ({error.args[0]})"
         ) from None
+    return Pool(lambda: Transport.create_channel(endpoint or Transport.DEFAULT_HOST, credentials, options=_OPTIONS))
 
 
 def routing_header(field: str, resource: str) -> tuple[tuple[str, str]]:
@@ -51,4 +62,5 @@ def routing_header(field: str, resource: str) -> tuple[tuple[str, str]]:
 
 
 def describe(error: RpcError) -> str:
-    return f"{error.code().name}: {error.details()}"
+    advice = f" ({_PRECONDITION_ADVICE})" if error.code() == Code.FAILED_PRECONDITION else ""
+    return f"{error.code().name}: {error.details()}{advice}"
