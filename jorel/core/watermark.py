@@ -13,7 +13,7 @@ Once it has been held back for `catch-up-limit`, nothing waits for longer than t
 """
 
 from bisect import bisect_left
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
@@ -21,7 +21,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from jorel.core.times import MILLISECOND, SECOND
+from jorel.core.times import MILLISECOND, MINUTE, SECOND
 
 LATE = 2 * SECOND  # input that took longer than this to be stored
 BACKLOG_SILENCE = 15 * SECOND
@@ -37,6 +37,8 @@ _LAG_MARGIN = 500 * MILLISECOND
 _RECENT, _RECENT_MESSAGES = 3 * SECOND, 20
 _LAGGING_SHARE, _LAGGING_MESSAGES = 0.2, 3  # this much of it must be late for ingest to be lagging
 _STRAGGLER_SHARE = 0.04  # up to this much of it can be left out as stragglers
+_FEW = 5  # fewer messages than this in one second cannot show that another is a straggler
+_ON_TIME_KEPT = 2 * MINUTE  # how long it is remembered how much of a second's input came on time
 _SAMPLES = 50  # of one batch's late messages
 
 
@@ -69,11 +71,14 @@ class LagMeter:
         self._reader = reader
         self._batches: deque[_Batch] = deque()
         self._messages = self._late = 0
+        self._on_time: Counter[int] = Counter()  # by the second of their publish time
+        self._stragglers: Counter[int] = Counter()
 
     def read(self, publish_times: Sequence[int], now: int) -> Lateness:
         """Takes those of a batch, in order."""
-        late = bisect_left(publish_times, now - LATE)
-        lags = [now - each for each in publish_times[: late : late // _SAMPLES + 1]]
+        late_times = self._without_stragglers(publish_times, now)
+        late = len(late_times)
+        lags = [now - each for each in late_times[:: late // _SAMPLES + 1]]
         self._batches.append(_Batch(now, len(publish_times), late, lags))
         self._messages += len(publish_times)
         self._late += late
@@ -82,8 +87,27 @@ class LagMeter:
             self._messages -= old.messages
             self._late -= old.late
         lagging = self._late >= max(_LAGGING_MESSAGES, _LAGGING_SHARE * self._messages)
-        oldest = publish_times[0] if late and self._late > _STRAGGLER_SHARE * self._messages else None
+        oldest = late_times[0] if late and self._late > _STRAGGLER_SHARE * self._messages else None
         return Lateness(self._reader, self._lag() + _LAG_MARGIN if lagging else 0, oldest)
+
+    def _without_stragglers(self, publish_times: Sequence[int], now: int) -> list[int]:
+        """The late ones, less the last few of each second whose other input came on time.
+
+        Once a burst has ended its stragglers are all the input that there is, and would look like lag.
+        """
+        oldest_kept = now - _ON_TIME_KEPT
+        old, late = bisect_left(publish_times, oldest_kept), bisect_left(publish_times, now - LATE)
+        self._on_time.update([each // SECOND for each in publish_times[late:]])
+        while self._on_time and (first := next(iter(self._on_time))) < oldest_kept // SECOND:
+            del self._on_time[first], self._stragglers[first]
+        found = list(publish_times[:old])
+        for each in publish_times[old:late]:
+            on_time = self._on_time[second := each // SECOND]
+            if on_time >= _FEW and self._stragglers[second] < _STRAGGLER_SHARE * on_time:
+                self._stragglers[second] += 1
+            else:
+                found.append(each)
+        return found
 
     def _lag(self) -> int:
         left_out = max(1, _STRAGGLER_SHARE * self._messages)

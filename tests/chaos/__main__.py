@@ -31,12 +31,14 @@ with tempfile.TemporaryDirectory(prefix="jorel-chaos-") as scratch:
     folder = (options.logs or Path(scratch)).absolute()
     folder.mkdir(exist_ok=not options.logs)
     campaign = Campaign(folder, options.seed, say=say)
-    verdict = uvloop.run(
-        campaign.run(options.messages, schedule(faults.ALL, options.faults, options.seed), options.gap)
-    )
+    # The first quarter has only faults that must make nothing late. After that nearly every moment has an excuse.
+    calm = options.faults // 4
+    order = schedule(faults.HARMLESS, calm, options.seed) + schedule(faults.ALL, options.faults - calm, options.seed)
+    verdict = uvloop.run(campaign.run(options.messages, order, options.gap))
 say(", ".join(f"{count} {name}" for name, count in sorted(campaign.injected.items())))
 say(f"{len(campaign.workload.inputs):,} inputs, {verdict.outputs:,} outputs, of which {verdict.repeats:,} were repeats")
+say(f"{verdict.timed:,} outputs had no excuse to be late, and the latest of them was {verdict.latest:.2f} s late")
 for promise, count in verdict.broken.items():
     say(f"BROKEN: {promise} ({count:,}), such as {verdict.examples[promise]}")
-say("Some promises were broken." if verdict.broken else "None lost, none early, none counted twice.")
+say("Some promises were broken." if verdict.broken else "None lost, early, late or counted twice.")
 sys.exit(bool(verdict.broken))

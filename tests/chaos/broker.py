@@ -1,6 +1,7 @@
 """A Pub/Sub that misbehaves on request, and keeps a record of all that it sees."""
 
 import asyncio
+import json
 import time
 from dataclasses import dataclass
 
@@ -10,6 +11,9 @@ from jorel.connectors.pubsub.wire import Code
 from jorel.dev.broker import Refusal, rules
 from tests.chaos.workload import INGRESS, PROJECT
 from tests.support.faulty_broker import FaultyBroker
+
+LAG = 5
+_STRAGGLER_SHARE = 0.01
 
 
 @dataclass(slots=True)
@@ -24,8 +28,9 @@ class Output:
 class ChaosBroker(FaultyBroker):
     def __init__(self, inputs, chance):
         super().__init__()
-        self.losing_acks = self.losing_answers = self.reordering = 0
-        self.held_back = 0
+        self.losing_acks = self.losing_answers = self.reordering = self.lagging = 0
+        self.roughness.latency, self.held_back = 0.02, 0
+        self.hung, self.poisoned, self._posts = 0, set(), []
         self._inputs, self._chance, self._requests = inputs, chance, []
 
     async def start(self):
@@ -36,18 +41,26 @@ class ChaosBroker(FaultyBroker):
         self.ingress = self.subscriptions[path]
 
     def feed(self, request):
-        now = time.time_ns() // 1000
-        messages = list(request.messages)
-        for message, each in zip(messages, self._inputs[-len(messages) :], strict=True):
-            message.message_id = next(self.message_ids)
+        now, chance = time.time_ns() // 1000, self._chance
+        late = LAG * bool(self.lagging) + chance.uniform(0, 2) * bool(self.reordering)
+        messages, together = list(request.messages), []
+        ids = self.ids_for_request(len(messages))
+        for message, each, name in zip(messages, self._inputs[-len(messages) :], ids, strict=True):
+            message.message_id = name
             message.publish_time.FromMicroseconds(now)
-            each.published = now / 1e6
-        if not self.reordering:
-            return self.ingress.offer(messages)
-        self._chance.shuffle(messages)
+            each.published, each.offered = now / 1e6, now / 1e6 + late
+            if not message.ordering_key and chance.random() < _STRAGGLER_SHARE:
+                each.offered += chance.uniform(3, 7)
+                self._offer([message], each.offered - each.published)
+            else:
+                together.append(message)
+        if self.reordering:
+            chance.shuffle(together)
+        self._offer(together, late)
+
+    def _offer(self, messages, after):
         self.held_back += 1
-        asyncio.get_running_loop().call_later(self._chance.uniform(0, 2), self._release, messages)
-        return None
+        asyncio.get_running_loop().call_later(after, self._release, messages)
 
     def _release(self, messages):
         self.held_back -= 1
@@ -55,6 +68,8 @@ class ChaosBroker(FaultyBroker):
 
     async def publish(self, request):
         rules.check_publish(request)
+        while self.hung and request.topic.endswith("/stuck-a"):
+            await asyncio.sleep(0.2)
         lost = bool(self.losing_answers) and self._chance.random() < 0.3
         self._requests.append((time.time(), lost, request.SerializeToString()))
         if lost:
@@ -71,7 +86,14 @@ class ChaosBroker(FaultyBroker):
             self.ingress.modify_deadline([each for each in request.ack_ids if self._chance.random() < 0.3], 0)
         return await super().acknowledge(request)
 
+    async def answer_webhook(self, request, body):
+        if json.loads(body)[0] in self.poisoned:
+            return 500
+        self._posts.append(Output(time.time(), "hooked", body, {"jorel-id": request.headers["jorel-id"]}, False))
+        return 200
+
     def outputs(self):
+        yield from self._posts
         for at, lost, stored in self._requests:
             request = types.PublishRequest.pb().FromString(stored)
             kind = request.topic.rpartition("/")[2].partition("-")[0]

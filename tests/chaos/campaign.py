@@ -10,10 +10,12 @@ from pathlib import Path
 
 import psycopg
 
+from jorel.connectors.pubsub.stream import ACK_DEADLINE
 from jorel.dev.cluster import Cluster
 from tests.chaos import workload
 from tests.chaos.broker import ChaosBroker
 from tests.chaos.checker import check
+from tests.support.connectors import Receiver
 from tests.support.postgres_proxy import PostgresProxy
 from tests.support.replica import Replica
 
@@ -41,21 +43,24 @@ class Campaign:
         self.generation = 0
         self.postgres_lock = asyncio.Lock()
         self.injected = Counter()
-        self._disruptions, self._replicas, self._trouble = [], [], []
+        self._disruptions, self._delays, self._replicas, self._trouble = [], [], [], []
 
     async def run(self, messages, faults, gap):
         """Injects `faults` in order, `gap` seconds apart, and returns the checker's verdict."""
         async with contextlib.AsyncExitStack() as stack:
             self.cluster = stack.enter_context(Cluster(self.folder / "postgres"))
             await stack.enter_async_context(self.broker)
+            self.webhook = await stack.enter_async_context(Receiver(self.broker.answer_webhook))
             self.seats = [Seat(await stack.enter_async_context(PostgresProxy(self.cluster.url))) for _ in range(3)]
             stack.callback(lambda: [replica.kill() for replica in self._replicas])
             await asyncio.gather(*map(self.launch, self.seats))
+            await asyncio.sleep(1)  # for the streams to open
             await self._under_load(messages, faults, gap)
             await self._settle(60 + messages / 2000)
-            dead = await asyncio.to_thread(self._query, "SELECT reason FROM dead_letters")
+            dead = await self.sql("SELECT reason FROM dead_letters WHERE stage <> 'damaged'")
+            await self._check_the_counts()
         self.say("checking")
-        verdict = check(self.workload.inputs, self.broker.outputs(), self._disruptions)
+        verdict = check(self.workload.inputs, self.broker.outputs(), self._disruptions, self._delays)
         for promise, example in [*self._trouble, *(("dead letter", reason) for (reason,) in dead)]:
             verdict.fail(promise, example)
         for replica in self._replicas:
@@ -66,7 +71,7 @@ class Campaign:
     async def launch(self, seat, **variables):
         config = self.folder / f"config-{self.generation}.yaml"
         if not config.exists():
-            config.write_text(workload.config(self.generation))
+            config.write_text(workload.config(self.generation, self.webhook.url))
         variables |= {
             "JOR_EL_POSTGRES_URL": seat.proxy.url,
             "JOR_EL_CONFIG": str(config),
@@ -84,6 +89,12 @@ class Campaign:
         await seat.replica.stop()
         if seat.replica.logs("with work in hand"):
             self._disruptions.append((started, time.time()))
+            self._delays.append((started, time.time() + ACK_DEADLINE))
+
+    def add(self, inputs):
+        """Publishes a fault's own inputs, and returns their numbers."""
+        self.broker.feed(self.workload.request_for(inputs))
+        return range(len(self.workload.inputs) - len(inputs), len(self.workload.inputs))
 
     @contextlib.asynccontextmanager
     async def some_seat(self):
@@ -94,8 +105,16 @@ class Campaign:
     @contextlib.asynccontextmanager
     async def disrupting(self):
         started = time.time()
-        yield
+        async with self.delaying(ACK_DEADLINE):  # by when its unacked input has returned, and its leases have run out
+            yield
         self._disruptions.append((started, time.time()))
+
+    @contextlib.asynccontextmanager
+    async def delaying(self, afterward):
+        """The guarantees let work be late during this, and for so many seconds afterward."""
+        started = time.time()
+        yield
+        self._delays.append((started, time.time() + afterward))
 
     async def pause(self, longest):
         await asyncio.sleep(self.chance.uniform(0.2, longest))
@@ -122,20 +141,36 @@ class Campaign:
 
     async def _settle(self, patience):
         give_up = time.monotonic() + patience
-        self.broker.end_streams()
-        self.broker.pass_ack_deadlines("ingress-subs")
+        if self._delays:  # which saves waiting for the deadlines
+            async with self.delaying(ACK_DEADLINE):
+                self.broker.end_streams()
+                self.broker.pass_ack_deadlines("ingress-subs")
         while True:
             unacked = self.broker.ingress.unacked + self.broker.held_back
-            [left] = await asyncio.to_thread(self._query, _LEFT_OVER)
+            [left] = await self.sql(_LEFT_OVER)
             if not unacked and not any(left):
                 return None
             if time.monotonic() > give_up:
                 return self._trouble.append(("stalled", f"{unacked} unacked; outbox, keys, members, tallies: {left}"))
             await asyncio.sleep(0.5)
 
-    def _query(self, statement):
-        with psycopg.connect(self.cluster.url, options="-c search_path=jorel") as connection:
-            return connection.execute(statement).fetchall()
+    async def _check_the_counts(self):
+        """What Jor-El says of the debounced messages and the damaged rows must add up to what it was sent."""
+        given = Counter(each.kind for each in self.workload.inputs)
+        counts = dict(await self.sql("SELECT name, sum(count) FROM tallies WHERE route = 'debounced' GROUP BY name"))
+        if not given["debounced"] == counts.get("received") == counts.get("sent", 0) + counts.get("superseded", 0):
+            self._trouble.append(("miscounted", f"{given['debounced']} debounced messages, but {counts}"))
+        if len(await self.sql("SELECT 1 FROM dead_letters WHERE stage = 'damaged'")) != given["damaged"]:
+            self._trouble.append(("lost", "a damaged row"))
+
+    async def sql(self, statement):
+        def run():
+            options = "-c search_path=jorel -c default_transaction_read_only=off"
+            with psycopg.connect(self.cluster.url, options=options) as connection:
+                cursor = connection.execute(statement)
+                return cursor.fetchall() if cursor.description is not None else None
+
+        return await asyncio.to_thread(run)
 
 
 def schedule(faults, count, seed):

@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from jorel.core.times import parse_instant
+from tests.chaos.lateness import LATEST, Excuses
+from tests.chaos.workload import KEYED
 
 _NEAR = 3.0  # seconds before a fault in which a publish may not yet have been recorded, and after it
 
@@ -15,15 +17,18 @@ class Verdict:
     examples: dict = field(default_factory=dict)
     outputs: int = 0
     repeats: int = 0
+    timed: int = 0  # outputs that no fault gave leave to be late
+    latest: float = 0  # of those
 
     def fail(self, promise, example):
         self.broken[promise] += 1
         self.examples.setdefault(promise, example)
 
 
-def check(inputs, outputs, disruptions):
-    """`disruptions` are the spans of time in which a replica or Postgres was dead or stalled."""
-    verdict = Verdict()
+def check(inputs, outputs, disruptions, delays=()):
+    """Both lists are of spans of time. In `disruptions` a replica or Postgres was dead or stalled, and in `delays`
+    the guarantees let a fault hold work up."""
+    verdict, excuses = Verdict(), Excuses(delays)
     firsts = _first_copies(outputs, disruptions, verdict)
     out_at = {}  # each input's place among the outputs
     totals = Counter()
@@ -43,6 +48,8 @@ def check(inputs, outputs, disruptions):
             if out_at.setdefault(number, place) != place:
                 verdict.fail("counted twice", (inputs[number], output))
     _check_each_input(inputs, out_at, verdict)
+    _check_debounced(inputs, out_at, excuses, verdict)
+    _check_times(inputs, firsts, excuses, verdict)
     _check_order(inputs, out_at, verdict)
     _check_sums(inputs, totals, verdict)
     return verdict
@@ -67,7 +74,6 @@ def _first_copies(outputs, disruptions, verdict):
 
 
 def _check_each_input(inputs, out_at, verdict):
-    last_of_key = {each.key: number for number, each in enumerate(inputs) if each.kind == "debounced"}
     for number, each in enumerate(inputs):
         if each.acked is None:
             verdict.fail("never acked", each)
@@ -75,17 +81,52 @@ def _check_each_input(inputs, out_at, verdict):
             # A cancel is certain only if it is received before the due time.
             if number in out_at and each.cancel.acked and each.cancel.acked < each.due:
                 verdict.fail("sent though cancelled", each)
-        elif each.kind not in ("summed", "cancel") and number not in out_at:
-            superseded = each.kind == "debounced" and last_of_key[each.key] != number
-            if not superseded:
+        elif each.kind not in ("summed", "cancel", "debounced", "damaged") and number not in out_at:
+            verdict.fail("lost", each)
+
+
+def _check_debounced(inputs, out_at, excuses, verdict):
+    """Each one either went out, or was superseded by a later one before it had to."""
+    by_key = defaultdict(list)
+    for number, each in enumerate(inputs):
+        if each.kind == "debounced":
+            by_key[each.key].append((each, number in out_at))
+    for line in by_key.values():
+        for (each, went_out), (later, _) in zip(line, [*line[1:], (None, False)], strict=True):
+            if went_out and later and later.acked and later.acked < each.due:
+                verdict.fail("sent though superseded", each)
+            if not went_out and (not later or excuses.lateness(each.ready, later.due, keyed=True) > LATEST):
                 verdict.fail("lost", each)
+
+
+def _check_times(inputs, firsts, excuses, verdict):
+    summed = defaultdict(list)
+    for each in inputs:
+        if each.kind == "summed":
+            summed[each.key, each.published // 2 * 2].append(each.offered)
+    for output in firsts:
+        body = json.loads(output.data)
+        if output.kind == "summed":
+            start = _seconds(output.attributes["jorel-window-start"])
+            offered = summed[output.attributes["aggregation-id"], start]
+            ready = max([start + 2, *(at for at in offered if at < output.at)])
+        else:
+            members = [inputs[number] for number, _ in (body if output.kind == "aggregated" else [body])]
+            if any(each.harmed for each in members):
+                continue
+            ready = max(each.ready for each in members)
+        late = excuses.lateness(ready, output.at, keyed=output.kind in KEYED)
+        if late > LATEST:
+            verdict.fail("late", f"by {late:.1f} s: {output}")
+        if late == output.at - ready:
+            verdict.timed, verdict.latest = verdict.timed + 1, max(verdict.latest, late)
 
 
 def _check_order(inputs, out_at, verdict):
     lines = defaultdict(list)
     for number in out_at:
-        if inputs[number].kind == "ordered":
-            lines[inputs[number].key].append((round(inputs[number].due, 6), number))
+        if (each := inputs[number]).kind == "ordered":
+            lines[each.key].append((round(each.due, 6), number))
     for line in lines.values():
         must_follow = -1  # order is promised among stored messages: those that were acked before they were due
         for _, number in sorted(line):

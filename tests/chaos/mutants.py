@@ -3,6 +3,7 @@
 import sys
 
 from jorel.cli import main
+from jorel.core import watermark
 from jorel.service.ingest import Ingest
 from jorel.store.outbox import claim
 
@@ -20,6 +21,11 @@ def ignore_lease_terms():
     """A claim takes rows as if no other term held them."""
     in_free_stretch = claim.in_free_stretch
     claim.in_free_stretch = lambda tx, search, _: in_free_stretch(tx, search, [])
+
+
+def wait_for_stragglers():
+    """One late message holds the watermark back."""
+    watermark._LAGGING_MESSAGES, watermark._LAGGING_SHARE, watermark._STRAGGLER_SHARE = 1, 0, 0
 
 
 if __name__ == "__main__":

@@ -11,6 +11,17 @@ async def test_every_promise_holds_through_one_fault_of_each_kind(tmp_path):
     assert verdict.outputs > 4_000
 
 
+async def test_faults_that_are_aimed_at_some_messages_make_no_others_late(tmp_path):
+    verdict = await Campaign(tmp_path, seed=4).run(6_000, faults.HARMLESS, gap=2)
+    assert verdict.examples == {}
+    assert verdict.timed > 2_000
+
+
+async def test_the_checker_catches_a_wait_for_stragglers(tmp_path):
+    verdict = await Campaign(tmp_path, seed=5, mutant="wait_for_stragglers").run(4_000, [faults.lose_acks], gap=8)
+    assert verdict.broken["late"]
+
+
 async def test_the_checker_catches_an_ack_before_the_commit(tmp_path):
     campaign = Campaign(tmp_path, seed=2, mutant="ack_before_commit")
     verdict = await campaign.run(2_000, [faults.kill_while_postgres_is_silent], gap=2)
@@ -33,4 +44,18 @@ def test_the_checker_names_each_broken_promise():
     sent = [(14, 0, "a"), (20, 0, "b"), (20, 2, "c"), (20, 1, "d"), (20, 3, "e")]
     outputs = [Output(at, inputs[n].kind, b"[%d,0]" % n, {"jorel-id": name}, False) for at, n, name in sent]
     broken = check(inputs, outputs, []).broken
-    assert broken == {"early": 1, "counted twice": 1, "out of order": 1, "sent though cancelled": 1, "lost": 1}
+    expected = {"early": 1, "counted twice": 1, "out of order": 1, "sent though cancelled": 1, "lost": 1, "late": 3}
+    assert broken == expected
+
+
+def test_the_checker_accounts_for_each_debounced_message():
+    def broken(times, sent, delays=()):
+        inputs = [Input("debounced", "key", 1, published=at, acked=at) for at in times]
+        outputs = [Output(times[n] + 1, "debounced", b"[%d,0]" % n, {"jorel-id": str(n)}, False) for n in sent]
+        return check(inputs, outputs, [], delays).broken
+
+    assert broken([10, 10.5, 30], [1, 2]) == {}
+    assert broken([10, 10.5, 30], [0, 1, 2]) == {"sent though superseded": 1}
+    assert broken([10, 10.5, 30], [1]) == {"lost": 1}
+    assert broken([10, 10.5, 30], [2]) == {"lost": 1}
+    assert broken([10, 10.5, 30], [2], delays=[(11, 29)]) == {}

@@ -7,17 +7,21 @@ from jorel.connectors.pubsub.wire import PublishRequest
 
 PROJECT = "projects/chaos"
 INGRESS = f"{PROJECT}/topics/ingress-topic"
-KINDS = ["plain", "ordered", "debounced", "aggregated", "cancelled", "summed"]
+KINDS = [*["plain", "ordered", "debounced", "aggregated", "cancelled", "summed"] * 8, "hooked"]
+KEYED = {"debounced", "aggregated", "cancelled", "summed"}
 
 
-def config(generation):
+def config(generation, webhook):
     """Successive generations differ in every topic and in a limit, as a deploy might."""
     side = "ab"[generation % 2]
     return f"""
 project-id: chaos
 ingress-subscription: ingress-subs
+sinks: {{hook: {{webhook: {{url: "{webhook}"}}}}}}
 default: {{topic-name: plain-{side}}}
 routing:
+  - {{message-type: hooked, steps: [send: {{sink: hook}}]}}
+  - {{message-type: stuck, topic-name: stuck-a}}
   - {{message-type: ordered, topic-name: ordered-a}}  # order is promised within one topic
   - {{message-type: debounced, topic-name: debounced-{side}, aggregation: last}}
   - message-type: aggregated
@@ -39,12 +43,18 @@ class Input:
     delay: float
     amount: int = 0
     published: float = 0.0
+    offered: float = 0.0  # when Pub/Sub had it ready for delivery
     acked: float | None = None  # when an ack for it first reached the broker
     cancel: "Input | None" = None
+    harmed: bool = False  # a fault was aimed at it, so it may be late
 
     @property
     def due(self):
         return self.published + self.delay
+
+    @property
+    def ready(self):
+        return max(self.due, self.offered)
 
 
 @dataclass
@@ -54,14 +64,19 @@ class Workload:
     _to_cancel: list = field(default_factory=list)
 
     def next_request(self, count):
+        return self._request(self._next() for _ in range(count))
+
+    def request_for(self, inputs):
+        """For a fault's own inputs."""
+        return self._request((each, {"message-type": each.kind, "delay": str(each.delay)}) for each in inputs)
+
+    def _request(self, made):
         request = PublishRequest(topic=INGRESS)
-        for _ in range(count):
-            number, (each, attributes) = len(self.inputs), self._next()
+        for each, attributes in made:
+            data = b"[%d,%d]" % (len(self.inputs), each.amount)
             self.inputs.append(each)
-            ordering_key = each.key if each.kind == "ordered" else ""
-            request.messages.add(
-                data=b"[%d,%d]" % (number, each.amount), attributes=attributes, ordering_key=ordering_key
-            )
+            ordering_key = each.key if each.kind in ("ordered", "stuck") else ""
+            request.messages.add(data=data, attributes=attributes, ordering_key=ordering_key)
         return request
 
     def _next(self):
@@ -70,6 +85,8 @@ class Workload:
         each = Input(kind, "", chance.choice([0, 0.5, 1, 2.5]))
         if kind == "ordered":
             each.key = f"line-{chance.randrange(20)}"
+        elif kind == "debounced" and chance.random() < 0.3:  # keys whose windows close between their messages
+            each.key, each.delay = f"rare-{chance.randrange(200)}", 1
         elif kind == "debounced":
             each.key, each.delay = f"product-{number // 600 + chance.randrange(20)}", 1
         elif kind == "aggregated":

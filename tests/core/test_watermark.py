@@ -45,6 +45,17 @@ def test_rare_stragglers_hold_nothing_at_any_rate():
             reader.wait(1)
 
 
+def test_the_stragglers_of_a_burst_hold_nothing_once_they_are_the_only_input():
+    reader = Reader()
+    for _ in range(5):
+        reader.read(*[0.5] * 990)
+        reader.wait(1)
+    for second in range(5, 55):
+        reader.read(second + 0.5 - second % 5)
+        assert reader.behind == 0
+        reader.wait(1)
+
+
 def test_input_that_is_all_late_holds_the_watermark_that_far_back_and_no_further():
     reader = Reader()
     for second in range(120):
