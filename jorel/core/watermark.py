@@ -37,7 +37,6 @@ _LAG_MARGIN = 500 * MILLISECOND
 _RECENT, _RECENT_MESSAGES = 3 * SECOND, 20
 _LAGGING_SHARE, _LAGGING_MESSAGES = 0.2, 3  # this much of it must be late for ingest to be lagging
 _STRAGGLER_SHARE = 0.04  # up to this much of it can be left out as stragglers
-_FEW = 5  # fewer messages than this in one second cannot show that another is a straggler
 _ON_TIME_KEPT = 2 * MINUTE  # how long it is remembered how much of a second's input came on time
 _SAMPLES = 50  # of one batch's late messages
 
@@ -91,22 +90,24 @@ class LagMeter:
         return Lateness(self._reader, self._lag() + _LAG_MARGIN if lagging else 0, oldest)
 
     def _without_stragglers(self, publish_times: Sequence[int], now: int) -> list[int]:
-        """The late ones, less the last few of each second whose other input came on time.
+        """The late ones, less those that were published in a second of which nearly all came on time.
 
         Once a burst has ended its stragglers are all the input that there is, and would look like lag.
         """
         oldest_kept = now - _ON_TIME_KEPT
-        old, late = bisect_left(publish_times, oldest_kept), bisect_left(publish_times, now - LATE)
-        self._on_time.update([each // SECOND for each in publish_times[late:]])
+        old, recent = bisect_left(publish_times, oldest_kept), bisect_left(publish_times, now - LATE)
+        self._on_time.update([each // SECOND for each in publish_times[recent:]])
         while self._on_time and (first := next(iter(self._on_time))) < oldest_kept // SECOND:
             del self._on_time[first], self._stragglers[first]
         found = list(publish_times[:old])
-        for each in publish_times[old:late]:
+        for each in publish_times[old:recent]:
             on_time = self._on_time[second := each // SECOND]
-            if on_time >= _FEW and self._stragglers[second] < _STRAGGLER_SHARE * on_time:
-                self._stragglers[second] += 1
-            else:
-                found.append(each)
+            late = self._stragglers[second] + 1
+            if on_time and late < _LAGGING_SHARE * (on_time + late):
+                self._stragglers[second] = late
+            else:  # those that were taken for stragglers count after all
+                found += [each] * late
+                del self._on_time[second], self._stragglers[second]
         return found
 
     def _lag(self) -> int:

@@ -130,11 +130,11 @@ def _for_a_while(switch, delay=None):
     return fault
 
 
-lose_acks, reorder = _for_a_while("losing_acks"), _for_a_while("reordering")
+lose_acks, reorder = _for_a_while("losing_acks"), _for_a_while("reordering", delay=2)
 lose_answers, lag = _for_a_while("losing_answers", delay=4), _for_a_while("lagging", delay=LAG)
 
 # These must make nothing late but what they are aimed at.
-HARMLESS = [poison_the_webhook, hang_a_topic, damage_a_row, lose_acks, reorder]
+HARMLESS = [poison_the_webhook, hang_a_topic, damage_a_row, lose_acks]
 ALL = [
     *HARMLESS,
     kill,
@@ -147,6 +147,7 @@ ALL = [
     end_streams,
     silence_streams,
     lose_answers,
+    reorder,
     lag,
     *([wrong_clock] if FAKETIME else []),
 ]
