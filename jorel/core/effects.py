@@ -1,7 +1,7 @@
 """What the core decides. Effects are plain data, which the store commits to Postgres and the simulator to memory."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Set
+from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
 
@@ -108,18 +108,24 @@ class Effects:
             keys.update([message.key for message in messages if message.key])
         return keys
 
+    def of_inputs(self, has: Callable[[bytes], bool]) -> "Effects":
+        """Those of the inputs whose positions pass the test. What an input yields keeps the input's position."""
+        effects = self.copy()
+        effects.arrivals = [each for each in self.arrivals if has(each.member.message.position)]
+        effects.marks = [mark for mark in self.marks if has(mark.position)]
+        effects.dead = [letter for letter in self.dead if has(letter.envelope.position)]
+        for bound_for, messages in self.sends.items():
+            effects.sends[bound_for] = [each for each in messages if has(each.position)]
+        for group, counted in self.outcomes.items():
+            effects.outcomes[group] = [each for each in counted if has(each.position)]
+        return effects
+
     def without(self, duplicates: Set[bytes]) -> "Effects":
-        """As if the inputs at these positions had had no effect. What an input yields keeps the input's position."""
+        """As if the inputs at these positions had had no effect."""
         if not duplicates:
             return self
-        effects = self.copy()
-        effects.arrivals = [each for each in self.arrivals if each.member.message.position not in duplicates]
-        effects.marks = [mark for mark in self.marks if mark.position not in duplicates]
-        effects.dead = [letter for letter in self.dead if letter.envelope.position not in duplicates]
-        for bound_for, messages in self.sends.items():
-            effects.sends[bound_for] = [each for each in messages if each.position not in duplicates]
-        for (outcome, route, detail), counted in self.outcomes.items():
-            effects.outcomes[outcome, route, detail] = [each for each in counted if each.position not in duplicates]
+        effects = self.of_inputs(lambda position: position not in duplicates)
+        for (outcome, route, _), counted in self.outcomes.items():
             if outcome in (Outcome.RECEIVED, Outcome.CONTROL):
                 effects.note(Outcome.DUPLICATE, route, [each for each in counted if each.position in duplicates])
         return effects

@@ -24,7 +24,7 @@ class Route:
     delay: int | None = None
     gives_time: bool = False  # whether it takes a message that has no time of its own
     has_delay_step: bool = False
-    may_block: bool = False  # whether it calls a plugin or unzips
+    may_block: bool = False  # whether its steps can take long, and so run in a thread
     rate: Rate | None = None
     expires_after: int | None = None
     max_attempts: int | None = None
@@ -77,7 +77,22 @@ class Pipeline:
 
     @cached_property
     def may_block(self) -> bool:
-        return any(route.may_block for route in self.routes)
+        return any(self.slow_routes_by_type.values())
+
+    @cached_property
+    def slow_routes_by_type(self) -> dict[str, frozenset[str]]:
+        """The names of those that each type can reach, and whose condition or steps can take long."""
+        slow = {}
+        for name, candidates in self.routing_by_type.items():
+            reached = []
+            for route in candidates:
+                reached.append(route)
+                if not route.when and not route.continues:
+                    break
+            if all(route.when for route in reached):
+                reached.append(self.default)
+            slow[name] = frozenset(route.name for route in reached if route.when or route.may_block)
+        return slow
 
     def endpoint_of(self, step: Remote) -> Endpoint:
         """Today's, if nothing else in its route has changed, so that mending an address frees what waits for it."""

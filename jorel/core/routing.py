@@ -11,12 +11,14 @@ from jorel.core.attributes import BadInput, check_readable, control_of, is_reser
 from jorel.core.effects import Control, DeadLetter, Effects, Mark, Outcome
 from jorel.core.envelope import Envelope, digest, key_of
 from jorel.core.failure import StepFailed
+from jorel.core.limits import wire_size
 from jorel.core.message import AGGREGATION_ID, CONTROL, DEDUP_ID, DELAY, MESSAGE_TYPE
 from jorel.core.pipeline import Pipeline, Route
 from jorel.core.steps.base import Overgrown, StepContext, isolated, run_steps
 from jorel.core.steps.send import Send
 
 _DEDUP_SCOPE = (DEDUP_ID, MESSAGE_TYPE, CONTROL)
+_ROW_BYTES = 200  # what a stored message takes apart from its content
 
 
 @dataclass(slots=True)
@@ -36,6 +38,22 @@ class Routed:
         first = self.dedup_claims(redelivered)
         losers = {at for at, name in self.dedup_ids.items() if name in taken or first.get(name) != at}
         return self.effects.without(redelivered | losers)
+
+    def stored_bytes(self) -> int:
+        """About what a commit writes, with a copy for each destination."""
+        stored = [each.member.message for each in self.effects.arrivals] + [each.envelope for each in self.effects.dead]
+        for messages in self.effects.sends.values():
+            stored += messages
+        # Attributes are slow to measure, and matter only where they are multiplied.
+        sizes = map(wire_size, stored) if len(stored) > len(self.inputs) else [len(each.data) for each in stored]
+        return sum(sizes) + _ROW_BYTES * len(stored)
+
+    def halves(self) -> Iterator["Routed"]:
+        """To be committed in this order. No step runs again."""
+        for inputs in (self.inputs[: len(self.inputs) // 2], self.inputs[len(self.inputs) // 2 :]):
+            positions = {message.position for message in inputs}
+            dedup_ids = {at: name for at, name in self.dedup_ids.items() if at in positions}
+            yield Routed(inputs, self.effects.of_inputs(positions.__contains__), dedup_ids)
 
 
 class _RouteFailed(StepFailed):
@@ -76,6 +94,12 @@ def keyed(pipeline: str, message: Envelope) -> Envelope:
     name = message.attributes.get(AGGREGATION_ID)
     key = key_of(pipeline, message.attributes.get(MESSAGE_TYPE, ""), name) if name else None
     return replace(message, key=key)
+
+
+def named_keys(pipeline: str, inputs: list[Envelope]) -> set[bytes]:
+    """The keys that the inputs' attributes give them."""
+    named = {(each.attributes.get(MESSAGE_TYPE, ""), each.attributes.get(AGGREGATION_ID)) for each in inputs}
+    return {key_of(pipeline, message_type, name) for message_type, name in named if name}
 
 
 def _run_routes(pipeline: Pipeline, inputs: list[Envelope], context: StepContext) -> list[Envelope]:

@@ -2,8 +2,9 @@
 
 import asyncio
 import secrets
+import time
 from collections.abc import Callable, Iterator, Set
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import structlog
@@ -12,12 +13,13 @@ from jorel.connectors.contracts import Source
 from jorel.core.effects import DeadLetter, Effects
 from jorel.core.envelope import Envelope
 from jorel.core.receipts import Origin
-from jorel.core.routing import Routed, distinct_in_order, route_batch
+from jorel.core.routing import Routed, distinct_in_order, named_keys, route_batch
+from jorel.core.shares import Share, shares_of
 from jorel.core.steps.base import StepContext
 from jorel.core.watermark import LagMeter
 from jorel.service.storage import Storage
 from jorel.store.commit import Committed
-from jorel.store.db.connections import BrokenQuery, first_line
+from jorel.store.db.connections import STALL_SECONDS, BrokenQuery, Transaction, first_line
 from jorel.store.ingest.batches import ingest
 from jorel.store.pipelines.route_versions import RouteVersions
 from jorel.threads import in_thread
@@ -25,15 +27,34 @@ from jorel.threads import in_thread
 log = structlog.get_logger()
 
 _BATCHES_AT_ONCE = 3  # one is routed while Postgres stores another and commits a third
+_PATIENCE = 0.25  # seconds for which a batch with steps keeps the next one from being taken
+_BATCHES_IN_HAND = 256  # with those that wait for a slow route
+_COMMIT_BYTES = 16_000_000
+_LEAST_COMMIT_BYTES = 100_000
+_QUICK_COMMIT = 1.0
+
+
+class _TimedOut(Exception):
+    """The last try at a commit took long and failed, and so would another of its size."""
 
 
 @dataclass(eq=False)
 class _Storing:
-    """A batch on its way to Postgres."""
+    """A share of a batch, on its way to Postgres."""
 
+    share: Share
     names: set[str | bytes]  # its ordering keys, and the keys that its effects name
     earlier: list["_Storing"]
+    routed: asyncio.Event = field(default_factory=asyncio.Event)
     done: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def wait_for_routes(self) -> None:
+        """A route's steps take one share at a time, in order, and never run far ahead of the commits."""
+        ahead = [other for other in self.earlier if other.share.slow_routes & self.share.slow_routes]
+        for other in ahead:
+            await other.routed.wait()
+        for other in ahead[: 1 - _BATCHES_AT_ONCE]:
+            await other.done.wait()
 
     async def wait_for_earlier(self, keys: Set[bytes]) -> None:
         """Batches that share an ordering key or a key are stored in the order in which they came."""
@@ -46,8 +67,10 @@ class _Storing:
 class Ingest:
     def __init__(self, storage: Storage, routes: RouteVersions, on_committed: Callable[[Committed], None]) -> None:
         self._storage, self._routes, self._on_committed = storage, routes, on_committed
-        self._routing = asyncio.Lock()
         self._storing: list[_Storing] = []
+        self._room = asyncio.Semaphore(_BATCHES_IN_HAND)
+        self._committing = asyncio.Semaphore(_BATCHES_AT_ONCE)  # leaves connections for the rest
+        self._commit_bytes = _COMMIT_BYTES
         self._meter = LagMeter(secrets.randbits(62))
 
     async def read(self, source: Source) -> None:
@@ -55,56 +78,119 @@ class Ingest:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(source.run())
             for _ in range(_BATCHES_AT_ONCE):
-                tasks.create_task(self._work(source))
+                tasks.create_task(self._work(source, tasks))
 
     async def store(self, origin: Origin, inputs: list[Envelope]) -> None:
         """Returns once their effects are committed."""
-        with self._in_line(inputs) as storing:
-            await self._store(origin, distinct_in_order(inputs), storing)
-
-    async def _work(self, source: Source) -> None:
-        while batch := await source.take():
-            await self.store(source.origin, batch.messages)
-            source.ack(batch)
-            del batch  # or an idle worker would keep its last batch in memory
-
-    @contextmanager
-    def _in_line(self, inputs: list[Envelope]) -> Iterator[_Storing]:
-        """A batch takes its place before anything can hold it up, and keeps it until its last part is stored."""
-        storing = _Storing({message.ordering_key for message in inputs if message.ordering_key}, list(self._storing))
-        self._storing.append(storing)
+        line = [self._line_up(share) for share in shares_of(self._routes.pipeline, distinct_in_order(inputs))]
         try:
-            yield storing
+            if len(line) == 1:
+                return await self._store_share(origin, line[0])
+            ends = await asyncio.gather(*(self._store_share(origin, each) for each in line), return_exceptions=True)
+            for error in filter(None, ends):
+                raise error
         finally:
+            for storing in line:  # one that was cancelled before it began has not left
+                self._leave(storing)
+
+    async def _work(self, source: Source, tasks: asyncio.TaskGroup) -> None:
+        patience = _PATIENCE if self._routes.pipeline.may_block else None
+        while await self._room.acquire():
+            taken = asyncio.Event()
+            task = tasks.create_task(self._take(source, taken))
+            await taken.wait()
+            await asyncio.wait([task], timeout=patience)
+            if task.done() and not task.result():
+                return
+
+    async def _take(self, source: Source, taken: asyncio.Event) -> bool:
+        """Sees one batch through to its ack. Returns False if there are no more."""
+        try:
+            batch = await source.take()
+            taken.set()
+            if batch:
+                await self.store(source.origin, batch.messages)
+                source.ack(batch)
+            return batch is not None
+        finally:
+            self._room.release()
+
+    def _line_up(self, share: Share) -> _Storing:
+        """A share takes its place before anything can hold it up, and keeps it until its last part is stored."""
+        names: set[str | bytes] = {message.ordering_key for message in share.inputs if message.ordering_key}
+        if share.slow_routes:  # a later share with no steps will not wait for this one to be routed
+            names |= named_keys(self._routes.pipeline.name, share.inputs)
+        self._storing.append(storing := _Storing(share, names, list(self._storing)))
+        return storing
+
+    def _leave(self, storing: _Storing) -> None:
+        if not storing.done.is_set():
             self._storing.remove(storing)
-            storing.earlier.clear()
+            storing.share, storing.earlier = Share([], frozenset()), []  # later shares still refer to it
+            storing.routed.set()
             storing.done.set()
+
+    async def _store_share(self, origin: Origin, storing: _Storing) -> None:
+        try:
+            if storing.share.slow_routes:
+                await storing.wait_for_routes()
+            await self._store(origin, storing.share.inputs, storing)
+        finally:
+            self._leave(storing)
 
     async def _store(self, origin: Origin, inputs: list[Envelope], storing: _Storing) -> None:
         """A batch that fails is halved until the message at fault is alone, and that one becomes a dead letter."""
         try:
-            parts = route_batch(self._routes.pipeline, inputs, StepContext(self._storage.now()))
-            while routed := await self._next(parts):
-                await self._commit(origin, routed, storing)
+            parts, left = route_batch(self._routes.pipeline, inputs, StepContext(self._storage.now())), len(inputs)
+            while left:
+                routed = await self._next(parts, storing)
+                left -= len(routed.inputs)
+                await self._commit_in_turn(origin, routed, storing)
+                del routed  # or it would stay in memory while the next part is made
         except BrokenQuery:
             raise
         except Exception as error:
             if len(inputs) == 1:
                 log.exception("a message could not be stored", message_id=inputs[0].message_id)
                 letter = DeadLetter(inputs[0], f"could not be stored: {type(error).__name__}: {first_line(error)}")
-                return await self._commit(origin, Routed(inputs, Effects(dead=[letter])), storing)
+                return await self._commit_in_turn(origin, Routed(inputs, Effects(dead=[letter])), storing)
         else:
             return None
         await self._store(origin, inputs[: len(inputs) // 2], storing)
         return await self._store(origin, inputs[len(inputs) // 2 :], storing)
 
-    async def _next(self, parts: Iterator[Routed]) -> Routed | None:
-        if not self._routes.pipeline.may_block:
-            return next(parts, None)
-        async with self._routing:  # one at a time, so that batches keep their order
-            return await in_thread(lambda: next(parts, None))
+    async def _next(self, parts: Iterator[Routed], storing: _Storing) -> Routed:
+        return await in_thread(lambda: next(parts)) if storing.share.slow_routes else next(parts)
 
-    async def _commit(self, origin: Origin, routed: Routed, storing: _Storing) -> None:
+    async def _commit_in_turn(self, origin: Origin, routed: Routed, storing: _Storing) -> None:
+        if routed.inputs[-1] is storing.share.inputs[-1]:
+            storing.routed.set()  # the next share starts only once the line below has noted this one's keys
         await storing.wait_for_earlier(routed.effects.keys_named())
-        meter = self._meter if origin.can_lag else None
-        self._on_committed(await self._storage.run(ingest, self._routes, origin, routed, meter))
+        await self._commit_within_budget(origin, routed)
+
+    async def _commit_within_budget(self, origin: Origin, routed: Routed) -> None:
+        """A timeout halves the budget, and each quick commit wins some of it back."""
+        size = routed.stored_bytes()
+        if len(routed.inputs) == 1 or size <= self._commit_bytes:
+            with suppress(_TimedOut):
+                started = time.monotonic()
+                await self._commit(origin, routed)
+                if time.monotonic() - started < _QUICK_COMMIT:
+                    self._commit_bytes = min(self._commit_bytes + size // 4, _COMMIT_BYTES)
+                return
+            self._commit_bytes = max(min(self._commit_bytes, size // 2), _LEAST_COMMIT_BYTES)
+        for half in routed.halves():
+            await self._commit_within_budget(origin, half)
+
+    async def _commit(self, origin: Origin, routed: Routed) -> None:
+        meter, tried = self._meter if origin.can_lag else None, None
+
+        async def attempt(tx: Transaction) -> Committed:
+            nonlocal tried
+            if tried and time.monotonic() - tried > STALL_SECONDS and len(routed.inputs) > 1:
+                raise _TimedOut
+            tried = time.monotonic()
+            return await ingest(tx, self._routes, origin, routed, meter)
+
+        async with self._committing:
+            self._on_committed(await self._storage.run(attempt))

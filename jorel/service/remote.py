@@ -39,6 +39,7 @@ class RemoteCall(Delivery):
         assert isinstance(lease.lane.destination, RemoteStep)
         self._storage, self._routes, self._version = storage, routes, lease.lane.destination.version
         self._answers: dict[int, Answer] = {}
+        self._effects = Effects()
         self._ids = [each.hex() for each in lease.ids]
 
     async def publish(self) -> None:
@@ -56,6 +57,8 @@ class RemoteCall(Delivery):
     async def settle(self, storage: Storage) -> tuple[Committed, int]:
         try:
             if self.result.sent:
+                # Before the transaction, so that steps which block hold no connection.
+                self._effects = await in_thread(partial(self._resume, sorted(self.result.sent), storage.now()))
                 resumption = Resumption(self._rest_of_route, self._routes.windows)
                 return await storage.run(settle, self.lease, self.result, resumption)
         except BrokenQuery:
@@ -73,8 +76,13 @@ class RemoteCall(Delivery):
         return self._routes.remotes[self._version]
 
     async def _rest_of_route(self, tx: Transaction, indexes: list[int]) -> Effects:
-        context, answered = StepContext(tx.now), [(self.lease.messages[each], self._answers[each]) for each in indexes]
-        await tx.meanwhile(partial(self._step.resume, answered, context))
+        if len(indexes) == len(self.result.sent):
+            return self._effects.copy()
+        return await tx.meanwhile(partial(self._resume, indexes, tx.now))  # some were cancelled during the call
+
+    def _resume(self, indexes: list[int], now: int) -> Effects:
+        context = StepContext(now)
+        self._step.resume([(self.lease.messages[each], self._answers[each]) for each in indexes], context)
         return context.effects
 
     async def _call(self, indexes: list[int]) -> None:

@@ -9,6 +9,7 @@ Stopping goes in this order, so that a restart repeats nothing:
 
 import asyncio
 import gc
+import sys
 import signal
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, aclosing, nullcontext, suppress
@@ -107,6 +108,8 @@ class Replica:
                 # Batches hold no cycles, and collecting every 700 objects would take a tenth of the time.
                 gc.freeze()
                 gc.set_threshold(50_000)
+                # After each system call the loop waits this long for a thread that is running steps.
+                sys.setswitchinterval(0.0005)
                 self._started = True
                 log.info("started", pipelines=list(pipelines))
         except* JorelError as group:

@@ -16,14 +16,19 @@ from jorel.store.pipelines.route_versions import RouteVersions
 
 log = structlog.get_logger()
 
+_TICKS_AT_ONCE = 2  # a tick holds a connection while its steps run, and a plugin can block
+
 
 async def run_schedules(storage: Storage, routes: RouteVersions, on_committed: Callable[[Committed], None]) -> None:
+    ticking = asyncio.Semaphore(_TICKS_AT_ONCE)
+
     async def keep(schedule: Schedule) -> None:
         alarm, outage = Alarm(storage.now), Outage("a schedule", {"schedule": schedule.name})
         ticked = None
         while True:
             try:
-                ticked, committed = await storage.run(schedules.tick, routes, schedule, ticked)
+                async with ticking:
+                    ticked, committed = await storage.run(schedules.tick, routes, schedule, ticked)
             except BrokenQuery:
                 raise
             except Exception as error:  # one schedule's fault must not end the replica

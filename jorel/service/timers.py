@@ -3,6 +3,9 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+
+import structlog
 
 from jorel.core.times import MILLISECOND, SECOND
 from jorel.outage import Outage
@@ -12,7 +15,10 @@ from jorel.store.commit import Committed
 from jorel.store.db.connections import Unavailable
 from jorel.store.keys import firing
 from jorel.store.keys.firing import Turn, TurnFailed
+from jorel.store.keys.patience import Patience, TurnGivenUp
 from jorel.store.pipelines.route_versions import RouteVersions
+
+log = structlog.get_logger()
 
 _KEYS_A_TURN = 1_000
 _TURNS_IN_A_ROW = 10  # before handovers and starved keys are seen to
@@ -28,6 +34,7 @@ class Timers:
         self.alarm = Alarm(storage.now)
         self._storage, self._routes, self._on_committed = storage, routes, on_committed
         self._limit = _KEYS_A_TURN
+        self._fire = partial(firing.fire_due, patience=Patience())
         self._lag = 0
         self._waited = 0
         self._outage = Outage("firing a window", {"pipeline": routes.pipeline.name})
@@ -39,6 +46,13 @@ class Timers:
                 await self._fire_due(since)
             except TurnFailed as failure:
                 await self._narrow_down(failure, since)
+            except TurnGivenUp as route:
+                log.warning(
+                    "a window's steps are slow; other routes go first",
+                    pipeline=self._routes.pipeline.name,
+                    route=str(route),
+                )
+                self.alarm.set(since)
 
     async def _fire_due(self, since: int) -> None:
         storage, routes = self._storage, self._routes
@@ -60,14 +74,14 @@ class Timers:
             # A key that replicas take turns to write is never found unlocked, so the timer joins the queue for it.
             with suppress(Unavailable):
                 self._on_committed(
-                    (await storage.database.run(firing.fire_due, routes, 1, since, turn.lag, waits=True)).committed
+                    (await storage.database.run(self._fire, routes, 1, since, turn.lag, waits=True)).committed
                 )
             self._waited = storage.now()
         while turn.handovers and (moved := await storage.run(firing.commit_handovers, routes)):
             self._on_committed(moved)
 
     async def _turn(self, since: int) -> Turn:
-        turn = await self._storage.run(firing.fire_due, self._routes, self._limit, since, self._lag)
+        turn = await self._storage.run(self._fire, self._routes, self._limit, since, self._lag)
         self._lag = turn.lag
         self._on_committed(turn.committed)
         return turn

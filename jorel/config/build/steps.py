@@ -68,6 +68,7 @@ class StepBuilder:
 
     def _step(self, spec: StepSpec, within: str, rest: Rest) -> Step:
         self._expands |= bool(spec.split or spec.for_each or spec.decode == "gzip")
+        self.may_block |= not (spec.send or spec.remote or spec.window)
         if spec.send and spec.send.sink:
             return self._send([Sink(spec.send.sink)])
         if spec.send:
@@ -82,7 +83,6 @@ class StepBuilder:
         if spec.split:
             return Split(spec.split)
         if spec.encode or spec.decode:
-            self.may_block |= spec.decode == "gzip"  # a small batch can take seconds to unzip
             return Recode(ENCODERS[spec.encode] if spec.encode else DECODERS[str(spec.decode)])
         if spec.delay:
             return Delay(spec.delay)
@@ -100,7 +100,6 @@ class StepBuilder:
         if spec.remote:
             return self._remote(spec.remote, rest)
         if spec.plugin:
-            self.may_block = True
             return PluginStep(spec.plugin.instance)
         return Fail(str(spec.fail))
 
@@ -122,6 +121,7 @@ class StepBuilder:
 
     def _window(self, spec: WindowSpec, then: list[Step]) -> WindowStep:
         reducer = self._reducer(spec)
+        self.may_block |= bool(spec.key or spec.time or isinstance(spec.reducer, Computed))
         computed = (
             json.dumps(spec.source["reducer"], sort_keys=True) if isinstance(spec.reducer, Computed) else spec.reducer
         )
@@ -155,7 +155,6 @@ class StepBuilder:
         if not isinstance(computed := spec.reducer, Computed):
             return {"collect": Collect(spec.format), "first": First(), "last": Last(), "count": Counting()}[computed]
         if computed.plugin:
-            self.may_block = True
             return PluginReducer(computed.plugin.instance)
         return Arithmetic(computed.chosen, getattr(computed, computed.chosen))  # type: ignore[arg-type]
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from jorel.core.envelope import Envelope
 from jorel.core.expressions.body import checked_json
+from jorel.core.expressions.budget import MAX_MADE_BYTES
 from jorel.core.failure import StepFailed
 from jorel.core.json_text import as_value, opened, to_json
 from jorel.core.limits import attribute_flaw
@@ -48,11 +49,12 @@ class Path:
 class MessageEditor:
     """In its tree, a part that nothing has looked into is still Raw."""
 
-    __slots__ = ("_changed", "_data", "_tree", "attributes", "message", "ordering_key")
+    __slots__ = ("_added", "_changed", "_data", "_tree", "attributes", "message", "ordering_key")
 
     def __init__(self, message: Envelope) -> None:
         self.message, self.attributes, self.ordering_key = message, message.attributes, message.ordering_key
         self._data, self._tree, self._changed = message.data, _UNREAD, False
+        self._added = 0
 
     @property
     def data(self) -> bytes:
@@ -96,10 +98,13 @@ class MessageEditor:
             try:
                 is_at_hand = not path.parents and type(self._tree) is path.holder_type
                 holder = self._tree if is_at_hand else self._holder(path, make=True)
-                holder[path.parts[-1]] = value if type(value) is Raw else as_json(value)
+                holder[path.parts[-1]] = raw = value if type(value) is Raw else as_json(value)
             except (LookupError, TypeError):
                 raise StepFailed(f"cannot set {path.source}: the body has another shape") from None
             self._changed = True
+            self._added += len(raw)
+            if self._added > MAX_MADE_BYTES:  # each assignment can double the body
+                raise StepFailed(f"it sets over {MAX_MADE_BYTES:,} bytes in one message")
         elif path.root in ("data", "text"):
             as_bytes = path.root == "text" and isinstance(value, bytes | bytearray)
             data = value if as_bytes else as_json(value) if path.root == "data" else as_text(value).encode()

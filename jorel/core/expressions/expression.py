@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Raw
 
 from jorel.core.envelope import Envelope
+from jorel.core.expressions.budget import TOO_MUCH, Budget
 from jorel.core.expressions.editor import MessageEditor, Path, as_json, parsed
+from jorel.core.expressions.metering import SPENDS, metered
 from jorel.core.expressions.reasons import OPTIONAL, compile_reason, failure_reason
 from jorel.core.expressions.source import code_of, with_ordered_maps
 from jorel.core.failure import StepFailed
@@ -47,11 +49,13 @@ class Expression:
         if types and gives not in (*types, "dyn"):
             wrong_type = f"{source!r} gives a value of type {gives}, and this needs {' or '.join(types)}"
             raise ValueError(f"{source!r}: {OPTIONAL}" if gives == "optional_type" else wrong_type)
-        rewritten, code = with_ordered_maps(source), code_of(source)
-        if rewritten != source:
-            # Rewriting can take an expression past the parser's limit of depth. It then runs as it was written.
+        ordered, code = with_ordered_maps(source), code_of(source)
+        # Rewriting can take an expression past the parser's limits. It then runs with less of it, or as it was written.
+        for rewritten in (metered(ordered), ordered, source):
             with suppress(RuntimeError):
                 self._program = environment.ENVIRONMENT.compile(rewritten)
+                break
+        self._spends = bool(SPENDS.search(rewritten) or "Json" in code)
         self._needs_originals = bool(_NEEDS_ORIGINALS.search(rewritten))
         self._rounds, self._computes = bool(_ROUNDING.search(code)), bool(_ARITHMETIC.search(code))
         # Found in the text, so these may name more than is used, and never less.
@@ -119,7 +123,7 @@ class Expression:
 
     def _run(self, variables: dict[str, Any], unreadable: StepFailed | None, is_retry: bool = False) -> Any:
         try:
-            result = self._program.eval(data=variables)
+            result = self._eval_on_budget(variables) if self._spends else self._program.eval(data=variables)
             value = result.plain_value()
             if type(value) is list or type(value) is dict:
                 self._environment.raise_if_incomplete()
@@ -133,6 +137,13 @@ class Expression:
         if unreadable and "Key not found" not in value:
             raise unreadable
         raise StepFailed(f"{self.source!r}: {failure_reason(self.source, value, variables.get('data'))}")
+
+    def _eval_on_budget(self, variables: dict[str, Any]) -> Any:
+        self._environment.budget.set(budget := Budget())
+        result = self._program.eval(data=variables)
+        if budget.left < 0:  # whatever the result is, since || and && can hide an error
+            raise StepFailed(f"{self.source!r}: {TOO_MUCH}")
+        return result
 
     def _is_final(self, value: Any) -> bool:
         """Whether the interpreter cannot have changed how the value was written."""

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 _STRING = "|".join(
     rf"[bB]?[rR]{quote}.*?{quote}|[bB]?{quote}(?:\\.|[^\\])*?{quote}" for quote in ('"""', "'''", '"', "'")
 )
-_NOT_CODE = re.compile(rf"//[^\n]*|{_STRING}|`[^`]*`", re.DOTALL)
-_TOKEN = re.compile(rf"{_NOT_CODE.pattern}|\.\?|\w+|\S", re.DOTALL)
+NOT_CODE = re.compile(rf"//[^\n]*|{_STRING}|`[^`]*`", re.DOTALL)
+_TOKEN = re.compile(rf"{NOT_CODE.pattern}|\.\?|\w+|\S", re.DOTALL)
 _ORDERED_MACROS = (["map", "("], ["filter", "("])  # the others give the same answer in any order
 
 
 def code_of(source: str) -> str:
     """The source without its strings and comments."""
-    return _NOT_CODE.sub(" ", source)
+    return NOT_CODE.sub(" ", source)
 
 
 @dataclass

@@ -6,7 +6,8 @@ as it was written there. A map that is found in neither, such as `attributes`, i
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 from google.protobuf.field_mask_pb2 import FieldMask
@@ -125,13 +126,13 @@ class Originals:
             for member in value.values() if kind is dict else value:
                 members.append(self._identity(member, is_original))
             names = map(well_formed, value) if is_original else value
-            content = frozenset(zip(names, members, strict=True)) if kind is dict else tuple(members)
+            content = self._map_content(names, members) if kind is dict else tuple(members)
         elif kind is HugeInteger:
             content = int(value.paths[0])
         else:  # as bytes, since Python takes 1.0 and True for 1
             content = repr(float(bytes(value)) if kind is Raw else value).encode()
         identity = self._identities.setdefault(content, len(self._identities))
-        if is_original:
+        if is_original and kind is not int and not (kind is str and value.isascii()):  # those have one spelling
             originals = self._originals[identity]
             if originals and value != originals[0]:
                 self._in_doubt.add(identity)
@@ -139,3 +140,8 @@ class Originals:
         elif kind is dict or kind is list:
             self._containers[id(value)] = identity, value
         return identity
+
+    def _map_content(self, names: Iterable[Any], members: list[int]) -> Hashable:
+        """The same in any order of the keys. A flat tuple takes a quarter of the memory that a set of pairs does."""
+        numbers = [self._identities.setdefault(name, len(self._identities)) for name in names]
+        return (None, *chain.from_iterable(sorted(zip(numbers, members, strict=True))))

@@ -36,6 +36,7 @@ class StepContext:
     growth: int = 0  # bytes that steps have added
     trace: list[StepTrace] | None = None  # a list here records what each step did
     effects: Effects = field(default_factory=Effects)
+    route: str = ""  # the one that a turn is working on, which is to blame if the turn gets stuck
 
     def spend(self, size: int) -> None:
         """Counts bytes that a step has added."""

@@ -3,8 +3,10 @@ from dataclasses import dataclass
 from jorel.core.destination import Destination
 from jorel.core.envelope import Envelope
 from jorel.core.failure import StepFailed
-from jorel.core.limits import MAX_ATTRIBUTES, SAFE_BODY_BYTES, flaw
-from jorel.core.steps.base import Step, StepContext
+from jorel.core.limits import MAX_ATTRIBUTES, SAFE_BODY_BYTES, flaw, wire_size
+from jorel.core.steps.base import Overgrown, Step, StepContext
+
+MAX_FAN_OUT_BYTES = 250_000_000  # one statement must write it, before its timeout
 
 
 @dataclass
@@ -21,6 +23,9 @@ class Send(Step):
                 raise StepFailed(f"{count} attributes leave no room for jorel-id within Pub/Sub's {MAX_ATTRIBUTES}")
             if reason := flaw(message):
                 raise StepFailed(f"Pub/Sub would refuse the output: {reason}")
+        if (copies := len(self.destinations)) > 1 and copies * sum(map(wire_size, batch)) > MAX_FAN_OUT_BYTES:
+            too_much = f"the copies for {copies} topics come to over {MAX_FAN_OUT_BYTES:,} bytes"
+            raise Overgrown if context.divisible else StepFailed(too_much)
         for destination in self.destinations:
             context.effects.sends[self.route, destination] += batch
         return batch

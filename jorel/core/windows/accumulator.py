@@ -60,6 +60,7 @@ class Firings:
             context.effects.note(Outcome.SUPERSEDED if step.reducer.selects else Outcome.MERGED, step.route, ended)
             return []
 
+        self.context.route = step.route
         isolated(run, firings, self.context, lambda firing, failure: self.fail(step, firing, failure))
 
 

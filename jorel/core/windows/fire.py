@@ -47,6 +47,7 @@ def fire(
         for queue in state.due_queues(watermark):
             if queue.stored and (key, queue.number) not in pages:
                 break
+            context.route = queue.route
             reading = _Reading(state, queue, steps, firings, watermark)
             before = len(queue.members) + queue.stored
             if queue.stored:

@@ -14,6 +14,7 @@ from jorel.core.steps.base import Step, StepContext, run_steps
 from jorel.core.steps.send import Send
 from jorel.core.times import format_instant
 from jorel.core.windows.kind import Kind
+from jorel.core.windows.plugin import PluginReducer
 from jorel.core.windows.reducers import Last, Reducer
 
 _ASKS_FOR_NOW = (Trigger.FLUSH, Trigger.EVERY, Trigger.PERIODICALLY)
@@ -39,7 +40,7 @@ class WindowStep(Step):
         plain = not (self.every or self.periodically)
         self.latest_only = plain and self.kind.timed_by_due and isinstance(self.reducer, Last)
         self.limited = bool(self.kind.limited or self.every or self.reducer.capacity)  # else it never fills or refuses
-        self.has_steps = not all(isinstance(step, Send) for step in self.then)  # other than sends
+        self.may_block = isinstance(self.reducer, PluginReducer) or not all(isinstance(s, Send) for s in self.then)
 
     def run(self, batch: list[Envelope], context: StepContext) -> list[Envelope]:
         alone, arrivals = [], context.effects.arrivals

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import filterfalse
 
 import psycopg
 
@@ -12,12 +13,14 @@ from jorel.core.effects import Effects
 from jorel.core.key_state import PAGE_BYTES, PAGE_MEMBERS, QueueName
 from jorel.core.plugin_versions import NeedsAttention
 from jorel.core.steps.base import StepContext
+from jorel.core.times import SECOND
 from jorel.core.windows.fire import fire
 from jorel.store.commit import Committed, commit
 from jorel.store.db.arrays import byteas
 from jorel.store.db.connections import Transaction
 from jorel.store.ingest import watermarks
 from jorel.store.keys import handovers, members
+from jorel.store.keys.patience import Patience, TurnGivenUp
 from jorel.store.keys.rows import KEY_COLUMNS, KeyRow, LockedKeys, lock_keys
 from jorel.store.pipelines.route_versions import RouteVersions
 
@@ -52,7 +55,14 @@ async def next_wakes(tx: Transaction) -> dict[str, int | None]:
 
 
 async def fire_due(
-    tx: Transaction, routes: RouteVersions, limit: int, since: int = 0, lag: int = 0, *, waits: bool = False
+    tx: Transaction,
+    routes: RouteVersions,
+    limit: int,
+    since: int = 0,
+    lag: int = 0,
+    *,
+    waits: bool = False,
+    patience: Patience | None = None,
 ) -> Turn:
     """Fires keys that woke between `since` and the watermark. The last turn's `lag` spares locking those after it.
 
@@ -78,7 +88,8 @@ async def fire_due(
     watermark = (await watermarks.watermark(tx, pipeline)).at
     rows = [row for row in rows if row.wake is not None and row.wake <= watermark]
     locked = LockedKeys(pipeline, {row.key for row in rows}, rows, tx.now, await watermarks.dedup_clock(tx, pipeline))
-    committed = await commit(tx, pipeline, await _fire(tx, routes, locked, watermark), routes.windows, locked)
+    effects = await _fire(tx, routes, locked, watermark, patience)
+    committed = await commit(tx, pipeline, effects, routes.windows, locked)
     committed.wake, handed_over = await tx.row(
         """
         SELECT (SELECT wake FROM keys WHERE pipeline = %(pipeline)s AND wake >= %(since)s ORDER BY wake LIMIT 1),
@@ -117,8 +128,14 @@ async def postpone(tx: Transaction, keys: Collection[bytes], by: int) -> None:
     tx.write("UPDATE keys SET wake = %s WHERE key = ANY (%s) AND wake <= %s", tx.now + by, byteas(list(keys)), tx.now)
 
 
-async def _fire(tx: Transaction, routes: RouteVersions, locked: LockedKeys, watermark: int) -> Effects:
-    keys, stored = _within_a_page(locked, watermark)
+async def _fire(
+    tx: Transaction, routes: RouteVersions, locked: LockedKeys, watermark: int, patience: Patience | None
+) -> Effects:
+    aside: set[bytes] = set()
+    if patience and (busy := patience.busy):
+        aside = {key for key in locked.rows if any(each.route in busy for each in locked[key].due_queues(watermark))}
+        await postpone(tx, aside, SECOND)
+    keys, stored = _within_a_page(locked, watermark, aside)
     pages, locked.member_addresses = await members.read_pages(tx, stored)
     queued = [*pages.values(), *(queue.members for key in keys for queue in locked[key].queues)]
     needed = {member.version for each in queued for member in each}
@@ -127,8 +144,8 @@ async def _fire(tx: Transaction, routes: RouteVersions, locked: LockedKeys, wate
         await routes.load(tx, needed)
         work = partial(fire, keys, locked, pages, routes.windows, context, watermark)
         # A turn's steps can take longer than a transaction may stay silent, and every retry would take as long.
-        if routes.may_block or any(routes.windows[version].has_steps for version in needed):
-            await tx.meanwhile(work)
+        if any(routes.windows[version].may_block for version in needed):
+            await (patience.run(tx, work, context) if patience else tx.meanwhile(work))
         else:
             work()
     return context.effects
@@ -138,18 +155,18 @@ async def _fire(tx: Transaction, routes: RouteVersions, locked: LockedKeys, wate
 def _blaming(suspects: Collection[bytes]) -> Iterator[None]:
     try:
         yield
-    except (psycopg.Error, NeedsAttention):
+    except (psycopg.Error, NeedsAttention, TurnGivenUp):
         raise
     except Exception as error:
         raise TurnFailed(suspects) from error
 
 
-def _within_a_page(locked: LockedKeys, watermark: int) -> tuple[list[bytes], list[QueueName]]:
+def _within_a_page(locked: LockedKeys, watermark: int, aside: Set[bytes]) -> tuple[list[bytes], list[QueueName]]:
     """As many keys, and stored queues of theirs, as one turn can read the members of. The rest stay due."""
     keys: list[bytes] = []
     stored: list[QueueName] = []
     count = size = 0
-    for key in locked.rows:
+    for key in filterfalse(aside.__contains__, locked.rows):
         keys.append(key)
         for queue in locked[key].due_queues(watermark):
             if queue.stored:

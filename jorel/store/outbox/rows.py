@@ -4,12 +4,13 @@ import os
 import struct
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import count
 
 from jorel.core.effects import Effects
 from jorel.core.envelope import Envelope
 from jorel.core.outputs import order_group
 from jorel.store.db.arrays import bigints, byteas
-from jorel.store.db.codec import encode
+from jorel.store.db.codec import encode, encode_back, encode_front
 from jorel.store.db.connections import Transaction
 from jorel.store.outbox import lanes
 from jorel.store.outbox.lanes import Lane, LaneKind
@@ -21,6 +22,17 @@ TIME_BYTES = 8  # a row's sort key is the time at which it may go, and then its 
 
 _pack_sort_key = struct.Struct("!Q12sI").pack
 _lane = lru_cache(maxsize=16_384)(Lane)
+
+_COLUMNS = "lane, due, order_group, series, sort_key, position, key, exempt"
+_ARRAYS = ", ".join(["unnest(%s)"] * 8)
+_INSERT = f"INSERT INTO outbox ({_COLUMNS}, message) SELECT {_ARRAYS}, unnest(%s)"
+_INSERT_FROM_PIECES = f"""
+    INSERT INTO outbox ({_COLUMNS}, message)
+    SELECT {_COLUMNS}, fronts.piece || backs.piece
+    FROM (SELECT {_ARRAYS}, unnest(%s), unnest(%s)) AS copies ({_COLUMNS}, front, back)
+        JOIN unnest(%s) WITH ORDINALITY AS fronts (piece, front) USING (front)
+        JOIN unnest(%s) WITH ORDINALITY AS backs (piece, back) USING (back)
+"""
 
 
 def add_outputs(tx: Transaction, pipeline: str, effects: Effects) -> NewWork:
@@ -38,12 +50,9 @@ def add_outputs(tx: Transaction, pipeline: str, effects: Effects) -> NewWork:
             order_groups += map(order_group, run) if kind is LaneKind.ORDERED else [None] * len(run)
     if stored:
         lanes.register(tx, work)
+        is_fanned_out = len(effects.sends) > 1 and len({id(message.data) for message in stored}) < len(stored)
         tx.write(
-            """
-            INSERT INTO outbox (lane, due, order_group, series, sort_key, position, key, exempt, message)
-            SELECT unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s),
-                unnest(%s), unnest(%s)
-            """,
+            _INSERT_FROM_PIECES if is_fanned_out else _INSERT,
             bigints(lane_ids),
             bigints([message.due for message in stored]),
             bigints(order_groups),
@@ -52,7 +61,7 @@ def add_outputs(tx: Transaction, pipeline: str, effects: Effects) -> NewWork:
             byteas([message.position for message in stored]),
             byteas([message.key for message in stored]),
             byteas([message.exempt or None for message in stored]),
-            byteas(list(map(encode, stored))),
+            *(_in_pieces(stored) if is_fanned_out else [byteas(list(map(encode, stored)))]),
         )
     return work
 
@@ -82,6 +91,19 @@ def _by_kind(messages: Sequence[Envelope]) -> dict[LaneKind, list[Envelope]]:
             plain.append(message)
     runs = {LaneKind.PLAIN: plain, LaneKind.KEYED: keyed, LaneKind.ORDERED: ordered}
     return {kind: run for kind, run in runs.items() if run}
+
+
+def _in_pieces(messages: list[Envelope]) -> list[object]:
+    """Each message's front and back as numbers, and then the pieces that they number. A body is sent only once."""
+    bodies = {id(message.data): message.data for message in messages}
+    distinct = {id(message): message for message in messages}
+    fronts, backs = dict(zip(bodies, count(1))), dict(zip(distinct, count(1)))
+    return [
+        bigints([fronts[id(message.data)] for message in messages]),
+        bigints([backs[id(message)] for message in messages]),
+        byteas(list(map(encode_front, bodies.values()))),
+        byteas(list(map(encode_back, distinct.values()))),
+    ]
 
 
 def _new_sort_keys(messages: list[Envelope]) -> list[bytes]:

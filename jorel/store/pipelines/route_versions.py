@@ -12,7 +12,7 @@ class RouteVersions:
     """A pipeline's window steps and remote steps, by version. Those of earlier configs join as they are met."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self.pipeline, self.may_block = pipeline, pipeline.may_block
+        self.pipeline = pipeline
         self.windows, self.remotes = dict(pipeline.windows), dict(pipeline.remotes)
 
     async def load(self, tx: Transaction, versions: Set[bytes]) -> dict[bytes, bytes]:
@@ -27,7 +27,6 @@ class RouteVersions:
         for (version, definition), (builder, present) in zip(stored, rebuilt, strict=True):
             self.windows |= builder.windows
             self.remotes |= builder.remotes
-            self.may_block |= builder.may_block
             if present != definition:
                 migrated[version] = present
         return migrated
