@@ -1,5 +1,6 @@
 """Cutting a batch into shares that need not wait for each other, so that a slow route holds up only its own input."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from jorel.core.envelope import Envelope
@@ -19,16 +20,16 @@ def shares_of(pipeline: Pipeline, inputs: list[Envelope]) -> list[Share]:
         return [Share(inputs, frozenset())]
     by_type = pipeline.slow_routes_by_type
     reached = [by_type.get(message.attributes.get(MESSAGE_TYPE, ""), by_type[""]) for message in inputs]
-    by_ordering_key: dict[str, frozenset[str]] = {"": frozenset()}
+    # Inputs that reach the same routes go as a whole, or two messages of one key could part.
+    by_ordering_key: dict[str, set[frozenset[str]]] = defaultdict(set)
     for message, routes in zip(inputs, reached, strict=True):
         if message.ordering_key:
-            by_ordering_key[message.ordering_key] = by_ordering_key.get(message.ordering_key, routes) | routes
-    # A quick type goes along as a whole, or two messages of one key could part.
-    drawn_along = {routes for each, routes in zip(inputs, reached, strict=True) if by_ordering_key[each.ordering_key]}
-    groups: list[set[frozenset[str]]] = [drawn_along] if drawn_along else []
-    for routes in set(reached) - drawn_along:
-        joined = [group for group in groups if any(routes & other for other in group)]
-        groups = [group for group in groups if group not in joined] + [{routes}.union(*joined)]
+            by_ordering_key[message.ordering_key].add(routes)
+    groups: list[frozenset[frozenset[str]]] = []
+    for tied in {frozenset([routes]) for routes in set(reached)}.union(map(frozenset, by_ordering_key.values())):
+        names = frozenset[str]().union(*tied)
+        joined = [group for group in groups if group & tied or any(names & other for other in group)]
+        groups = [group for group in groups if group not in joined] + [tied.union(*joined)]
     return [
         Share(
             [each for each, routes in zip(inputs, reached, strict=True) if routes in group], frozenset().union(*group)

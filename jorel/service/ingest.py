@@ -118,7 +118,7 @@ class Ingest:
     def _line_up(self, share: Share) -> _Storing:
         """A share takes its place before anything can hold it up, and keeps it until its last part is stored."""
         names: set[str | bytes] = {message.ordering_key for message in share.inputs if message.ordering_key}
-        if share.slow_routes:  # a later share with no steps will not wait for this one to be routed
+        if self._routes.pipeline.may_block:  # a later share can then be routed before this one
             names |= named_keys(self._routes.pipeline.name, share.inputs)
         self._storing.append(storing := _Storing(share, names, list(self._storing)))
         return storing

@@ -9,8 +9,8 @@ Stopping goes in this order, so that a restart repeats nothing:
 
 import asyncio
 import gc
-import sys
 import signal
+import sys
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, aclosing, nullcontext, suppress
 

@@ -45,6 +45,17 @@ def test_assignments_that_each_double_the_body_are_stopped():
     assert reason.endswith("it sets over 40,000,000 bytes in one message")
 
 
+def test_nested_objects_count_as_values():
+    [reason] = reasons(setting("size(data)", [{"a": {"b": {"c": {"d": 0}}}}] * 101_000))
+    assert reason.endswith("the body holds over 500,000 values")
+
+
+def test_one_input_cannot_fan_out_without_limit():
+    topics = ", ".join(f"out{n}" for n in range(30))
+    run = through(f"- send: [{topics}]", b"x" * 9_000_000, b"small")
+    assert "over 250,000,000 bytes" in reasons(run)[0] and len(run.outputs) == 31
+
+
 def test_ordinary_expressions_work_on_a_5_mb_order():
     lines = [{"sku": f"s{n}", "count": n % 7, "text": "t" * 520} for n in range(9_000)]
     order = {"id": 7, "lines": lines}

@@ -17,7 +17,7 @@ MAX_VALUES = 500_000  # parsed, a value takes up to a hundred times its bytes
 
 _STRING = re.compile(rb'"[^"]*+"?')
 _NOT_BRACKETS = bytes(set(range(256)) - set(b'[]{}"'))
-_NOT_SEPARATORS = bytes(set(range(256)) - set(b',["'))
+_NOT_SEPARATORS = bytes(set(range(256)) - set(b',[{"'))
 _AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
@@ -41,7 +41,7 @@ def as_object(data: bytes | Raw) -> dict[str, Raw]:
 
 def _check_shape(data: bytes, counts_values: bool) -> None:
     # Counted with the strings in, this is an upper bound that nearly every body is under.
-    too_many = counts_values and len(data) > MAX_VALUES and data.count(b",") + data.count(b"[") > MAX_VALUES
+    too_many = counts_values and len(data) > MAX_VALUES and sum(map(data.count, b",[{")) > MAX_VALUES
     if _is_too_deep(_outside_strings(data, _NOT_BRACKETS).translate(_AS_STEPS)):
         raise StepFailed(f"the body is nested over {MAX_DEPTH} levels deep")
     if too_many and len(_outside_strings(data, _NOT_SEPARATORS)) > MAX_VALUES:

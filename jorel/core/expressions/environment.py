@@ -72,8 +72,8 @@ def _spend_on_call(name: str, operands: list[Any]) -> bool:
     return budget.get().spend(weight_of_call(name, operands))
 
 
-def _is_spent() -> bool:
-    return budget.get().left < 0
+def _has_room() -> bool:
+    return budget.get().left >= 0
 
 
 def _places_in_order(keys: list[Any]) -> list[int]:
@@ -117,6 +117,6 @@ ENVIRONMENT = cel.NewEnv(
         _function("_spend", Type.BOOL, ["LIST"], _spend, Type.INT),
         _function("_spendOnCall", Type.BOOL, ["STRING"], _spend_on_call, Type.LIST),
         _function("_placesInOrder", Type.DYN, ["LIST"], _places_in_order),
-        cel.FunctionDecl("_isSpent", [cel.Overload("_isSpent", Type.BOOL, [], impl=_is_spent)]),
+        cel.FunctionDecl("_hasRoom", [cel.Overload("_hasRoom", Type.BOOL, [], impl=_has_room)]),
     ],
 )

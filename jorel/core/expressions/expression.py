@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Raw
 
 from jorel.core.envelope import Envelope
-from jorel.core.expressions.budget import TOO_MUCH, Budget
+from jorel.core.expressions.budget import MAX_MADE_BYTES, TOO_MUCH, Budget, weight
 from jorel.core.expressions.editor import MessageEditor, Path, as_json, parsed
 from jorel.core.expressions.metering import SPENDS, metered
 from jorel.core.expressions.reasons import OPTIONAL, compile_reason, failure_reason
@@ -118,6 +118,8 @@ class Expression:
             originals, value = None, self._run(variables, unreadable)
         if type(value) is bool or self._is_final(value):
             return value
+        if weight(value) > MAX_MADE_BYTES:  # restoring it would take several times that
+            raise StepFailed(f"{self.source!r}: {TOO_MUCH}")
         restored = (originals or self._originals(editor, variables)).restored(value)
         return as_json(restored) if type(restored) is str else restored  # only JSON can hold half a surrogate pair
 

@@ -5,6 +5,8 @@ or comes from a function that copies. So nothing is weighed that is more than a 
 
 The interpreter also keeps a copy of a `map` or `filter`'s list for each element that it adds, which is 1.6 GB for
 10,000 numbers. So a long list is taken a slice at a time.
+
+The parser allows 32 levels, and each bracket, call and else-branch takes one. So what is written here spares them.
 """
 
 import re
@@ -87,7 +89,7 @@ def _call(receiver: str, name: str, arguments: list[str]) -> str:
     if receiver and name in _LOOPS:
         return _loop(receiver, name, arguments)
     if receiver and name in _MULTIPLYING:
-        operands = ", ".join([f"dyn({receiver})", *arguments])
+        operands = ", ".join([receiver, *arguments])
         call = f"_call[0].{name}({', '.join(f'_call[{at + 1}]' for at in range(len(arguments)))})"
         return f"cel.bind(_call, [{operands}], _spendOnCall('{name}', _call) ? {call} : dyn(null))"
     if (receiver, name) == ("cel", "bind") and not (arguments[0].startswith("_") or _PATH.fullmatch(arguments[1])):
@@ -104,7 +106,7 @@ def _loop(receiver: str, name: str, arguments: list[str]) -> str:
     if name in _KEEPING_LOOPS and not is_own_part and not is_weighed:
         bodies[-1] = _weighed(bodies[-1])
     # An error does not end a loop, so the iterations that are left must cost nothing.
-    bodies = [f"_isSpent() ? dyn(false) : ({each})" if SPENDS.search(each) else each for each in bodies]
+    bodies = [f"_hasRoom() ? {_as_operand(each)} : dyn(false)" if SPENDS.search(each) else each for each in bodies]
     macro = f"{name}({', '.join([variable, *bodies])})"
     if name == "sortBy":
         places = f"_placesInOrder({_in_slices('_list', 'map', variable, bodies)})"
@@ -113,21 +115,31 @@ def _loop(receiver: str, name: str, arguments: list[str]) -> str:
         return f"cel.bind(_list, dyn({receiver}), {is_long} ? {long} : dyn(_list.{macro}))"
     if name in ("map", "filter"):
         sliced, fails = _in_slices("_list", name, variable, bodies), "_list.map(_at, _at)"
-        return f"cel.bind(_list, dyn({receiver}), type(_list) == type([]) ? {sliced} : {fails})"
+        return f"cel.bind(_list, {receiver}, type(_list) == type([]) ? {sliced} : {fails})"
     return f"{receiver}.{macro}"
 
 
 def _in_slices(whole: str, name: str, variable: str, bodies: list[str]) -> str:
     """The outer loop takes each slice's first element itself, so the count of iterations stays what it was."""
     *conditions, kept = [*bodies, variable] if name == "filter" else bodies
-    one = f"({conditions[0]}) ? [{kept}] : []" if conditions else f"[{kept}]"
+    one = f"{_as_operand(conditions[0])} ? [{kept}] : []" if conditions else f"[{kept}]"
     first = f"cel.bind({variable}, {whole}[_at * {_SLICE}], {one})"
     others = f"{whole}.slice(_at * {_SLICE} + 1, math.least(_at * {_SLICE} + {_SLICE}, size({whole})))"
     part = f"{first} + {others}.{name}({', '.join([variable, *bodies])})"
-    return f"dyn(lists.range((size({whole}) + {_SLICE - 1}) / {_SLICE}).map(_at, {part}).flatten())"
+    return f"lists.range((size({whole}) + {_SLICE - 1}) / {_SLICE}).map(_at, {part}).flatten()"
+
+
+def _as_operand(text: str) -> str:
+    """In brackets if it is a conditional."""
+    depth = 0
+    for token in _TOKEN.findall(text):
+        depth += (token in _CLOSERS) - (token in _CLOSERS.values())
+        if token == "?" and not depth:
+            return f"({text})"
+    return text
 
 
 def _weighed(value: str, times: int = 1) -> str:
-    is_container = "type(_made) == type([]) || type(_made) == type({}) || type(_made) == type(b'')"
-    is_large = f"(type(_made) == type('') ? size(_made) > {_SHORT_TEXT} : {is_container})"
-    return f"cel.bind(_made, dyn({value}), {is_large} && _spend([_made], {times}) ? _made : _made)"
+    is_container = "type(dyn(_made)) in [dyn(type([])), dyn(type({})), dyn(type(b''))]"
+    is_large = f"(type(dyn(_made)) == type('') ? size(dyn(_made)) > {_SHORT_TEXT} : {is_container})"
+    return f"cel.bind(_made, {value}, {is_large} && _spend([_made], {times}) ? _made : _made)"

@@ -8,6 +8,8 @@ from jorel.core.steps.base import StepContext
 from jorel.store.db.connections import Transaction
 
 _FIRST_SECONDS = 1.5
+_LONG_SECONDS = 1.0
+_REST_SECONDS = 0.5
 _MOST_GROWTH = 4
 _REMEMBERED_SECONDS = 600
 
@@ -18,7 +20,7 @@ class TurnGivenUp(Exception):
 
 class Patience:
     def __init__(self) -> None:
-        self.busy: set[str] = set()  # routes whose steps are still running for a turn that was given up
+        self.busy: set[str] = set()  # routes whose due keys are put off, so that the others go first
         self._seconds, self._until = _FIRST_SECONDS, 0.0
 
     async def run(self, tx: Transaction, work: Callable[[], None], context: StepContext) -> None:
@@ -45,3 +47,6 @@ class Patience:
             self.busy.add(route := context.route)
             ended.add_done_callback(try_again)
             raise TurnGivenUp(route) from None
+        if time.monotonic() - started > _LONG_SECONDS:  # or other routes would wait behind all of its backlog
+            self.busy.add(context.route)
+            loop.call_later(_REST_SECONDS, self.busy.discard, context.route)
