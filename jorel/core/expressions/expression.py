@@ -120,6 +120,7 @@ class Expression:
             return value
         if weight(value) > MAX_MADE_BYTES:  # restoring it would take several times that
             raise StepFailed(f"{self.source!r}: {TOO_MUCH}")
+        variables.update(dict.fromkeys(variables))  # frees the parsed body, before restoring parses it again
         restored = (originals or self._originals(editor, variables)).restored(value)
         return as_json(restored) if type(restored) is str else restored  # only JSON can hold half a surrogate pair
 
