@@ -3,8 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from jorel.core.effects import Control
 from jorel.core.envelope import Envelope
-from jorel.core.message import MESSAGE_TYPE
+from jorel.core.message import CONTROL, MESSAGE_TYPE
 from jorel.core.pipeline import Pipeline
 
 
@@ -12,12 +13,20 @@ from jorel.core.pipeline import Pipeline
 class Share:
     inputs: list[Envelope]  # in order
     slow_routes: frozenset[str]  # those that the inputs can reach, and whose conditions or steps may take long
+    overtakes: bool = False  # it need not wait for earlier shares
 
 
 def shares_of(pipeline: Pipeline, inputs: list[Envelope]) -> list[Share]:
-    """Inputs stay together if they have an ordering key or a slow route in common. So do those of one key."""
+    """Cancels go apart. They run no steps, and reach what was published before them whenever that is stored."""
     if not pipeline.may_block:
         return [Share(inputs, frozenset())]
+    cancels = [each for each in inputs if each.attributes.get(CONTROL) == Control.CANCEL]
+    others = [each for each in inputs if each.attributes.get(CONTROL) != Control.CANCEL] if cancels else inputs
+    return [Share(cancels, frozenset(), overtakes=True)] * bool(cancels) + _by_slow_routes(pipeline, others)
+
+
+def _by_slow_routes(pipeline: Pipeline, inputs: list[Envelope]) -> list[Share]:
+    """Inputs stay together if they have an ordering key or a slow route in common. So do those of one key."""
     by_type = pipeline.slow_routes_by_type
     reached = [by_type.get(message.attributes.get(MESSAGE_TYPE, ""), by_type[""]) for message in inputs]
     # Inputs that reach the same routes go as a whole, or two messages of one key could part.

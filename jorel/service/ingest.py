@@ -120,7 +120,7 @@ class Ingest:
         names: set[str | bytes] = {message.ordering_key for message in share.inputs if message.ordering_key}
         if self._routes.pipeline.may_block:  # a later share can then be routed before this one
             names |= named_keys(self._routes.pipeline.name, share.inputs)
-        self._storing.append(storing := _Storing(share, names, list(self._storing)))
+        self._storing.append(storing := _Storing(share, names, [] if share.overtakes else list(self._storing)))
         return storing
 
     def _leave(self, storing: _Storing) -> None:

@@ -3,18 +3,21 @@
 import sys
 
 from jorel.cli import main
+from jorel.connectors.pubsub.subscriber import Batch, Subscriber
 from jorel.core import watermark
-from jorel.service.ingest import Ingest
 from jorel.store.outbox import claim
 
 
 def ack_before_commit():
-    async def work(self, source):
-        while batch := await source.take():
-            source.ack(batch)
-            await self.store(source.origin, batch.messages)
+    take = Subscriber.take
 
-    Ingest._work = work
+    async def take_and_ack(self):
+        if batch := await take(self):
+            self.ack(batch)
+            batch = Batch(batch.messages, [])
+        return batch
+
+    Subscriber.take = take_and_ack
 
 
 def ignore_lease_terms():

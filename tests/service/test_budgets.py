@@ -70,6 +70,20 @@ async def test_a_blocked_plugin_holds_up_only_its_route_and_what_must_follow_it(
     await all_acked(world)
 
 
+async def test_a_cancel_does_not_wait_behind_its_own_blocked_route(world):
+    await world.start(f"default: {{topic-name: out, steps: [{gate(world)}]}}")
+    (world.folder / "open").touch()
+    await world.send(message(1, delay="1h", aggregation_id="order"))
+    await world.stored("outbox", 1)
+    (world.folder / "open").unlink()
+    await world.send(
+        message(2, delay=0, aggregation_id="order"), message(aggregation_id="order", jorel_control="cancel")
+    )
+    await world.stored("outbox", 0)
+    (world.folder / "open").touch()
+    assert (await world.settled())["out"] == []
+
+
 async def test_a_plugin_that_blocks_after_a_window_holds_no_lock_and_no_other_window(world):
     slow = f"{{message-type: slow, topic-name: slow, steps: [window: {{type: count, size: 1}}, {gate(world)}]}}"
     await world.start(f"default: {{topic-name: out, aggregation: last}}\nrouting: [{slow}]")
