@@ -90,9 +90,11 @@ class SteppedStore:
             await self.move(soonest)
             if any(wake <= self.now for wake in wakes):
                 await self.fire()
-            else:
-                for lane in [lane for lane, due in ready.items() if due <= self.now]:
-                    assert await self.publish(lane), "a lane that is due gave nothing"
+            elif not any([await self.publish(lane) for lane, due in ready.items() if due <= self.now]):
+                # A fed pipeline waits for what its feeder has yet to hand over.
+                retries = [due for lane, due in ready.items() if due > self.now and isinstance(lane.destination, Feed)]
+                assert retries, "a lane that is due gave nothing"
+                await self.move(min(retries))
 
     async def try_everything(self):
         """One turn of the timers and of each lane, whether or not they are held."""
