@@ -48,6 +48,7 @@ class Document:
     problems: list[tuple[int, str]] = field(default_factory=list)
     misreads: list[tuple[int, str]] = field(default_factory=list)  # valid YAML that is surely not what was meant
     _lines: dict[Location, int] = field(default_factory=dict)
+    _merged: int = 0  # keys that merges have gone through, which nesting multiplies without adding a value
 
     def line(self, location: Location) -> int:
         """The line of the value, or of the nearest one that holds it."""
@@ -86,6 +87,9 @@ class Document:
             if key.value == "<<" and not key.style:
                 for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     merged = self._pairs(source, depth + 8) | merged
+                    self._merged += 1 + len(source.value) + len(merged)
+                    if self._merged > _MAX_VALUES:
+                        raise Unreadable(_line(key), f"the << merges repeat over {_MAX_VALUES:,} keys: nest fewer")
             elif key.value in pairs:
                 self.problems.append(
                     (_line(key), f"{key.value!r} is repeated; it is first on line {_line(pairs[key.value][0])}")
