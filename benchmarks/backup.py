@@ -41,7 +41,7 @@ async def fill(url: str, count: int) -> None:
         await startup.upgrade(database)
         await database.run(watermarks.register, PIPELINE)
         for first in range(0, count, BATCH):
-            now = database.now()
+            now = database.clock.now()
             inputs = [
                 Envelope(os.urandom(BODY_BYTES), {"delay": str(3600 + n % 3600)}, "", now, position(now, str(n)))
                 for n in range(first, min(first + BATCH, count))

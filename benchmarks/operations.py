@@ -26,7 +26,7 @@ from jorel.core.receipts import PUBSUB_DRIFT, Origin
 from jorel.core.routing import route_batch
 from jorel.core.steps.base import StepContext
 from jorel.dev.cluster import Cluster
-from jorel.store import stats
+from jorel.store import tallies
 from jorel.store.db import startup
 from jorel.store.db.connections import Database
 from jorel.store.ingest import watermarks
@@ -50,7 +50,7 @@ async def seed(database: Database) -> None:
     await database.run(watermarks.register, PIPELINE)
     draw = random.Random(1)
     for start in range(0, WAITING + DEAD, BATCH):
-        now, batch = database.now(), []
+        now, batch = database.clock.now(), []
         for number in range(start, start + BATCH):
             attributes = {"message-type": f"t{number % ROUTES}"}
             if number < WAITING:
@@ -61,7 +61,7 @@ async def seed(database: Database) -> None:
         for routed in route_batch(PIPELINE, batch, StepContext(now)):
             await database.run(ingest, RouteVersions(PIPELINE), Origin("seed", PUBSUB_DRIFT), routed)
         if not (start + BATCH) % (25 * BATCH):
-            await database.run(stats.fold, 0)
+            await database.run(tallies.fold, 0)
 
 
 async def measure(database: Database, folder: Path) -> None:

@@ -434,6 +434,10 @@ ALTER TABLE jorel.pipelines ADD COLUMN held_until BIGINT DEFAULT 0 NOT NULL;
 
 ALTER TABLE jorel.pipelines ADD COLUMN furthest_behind BIGINT DEFAULT 0 NOT NULL;
 
+ALTER TABLE jorel.pipelines ADD COLUMN corrected_time BIGINT DEFAULT 0 NOT NULL;
+
+COMMENT ON COLUMN jorel.pipelines.corrected_time IS 'When a replica last found the clock behind';
+
 ALTER TABLE jorel.pipelines ADD COLUMN feeds TEXT[] DEFAULT '{}' NOT NULL;
 
 COMMENT ON TABLE jorel.pipelines IS 'What decides each pipeline''s watermark, and the settings of the replica that started last';
@@ -455,6 +459,8 @@ CREATE INDEX outbox_in_order ON jorel.outbox (lane, order_group, due, position, 
 CREATE INDEX outbox_retrying ON jorel.outbox (lane, sort_key) WHERE attempts > 0;
 
 CREATE INDEX leases_by_lane ON jorel.leases (lane, expires);
+
+DELETE FROM jorel.tallies WHERE count = 0 AND minute > 0;
 
 UPDATE jorel.alembic_version SET version_num='0005' WHERE jorel.alembic_version.version_num = '0004';
 

@@ -63,6 +63,8 @@ def _warnings(found: Status) -> Iterator[str]:
         for lane in route.lanes:
             if lane.retrying and not lane.failures:
                 yield f"Route {route.route} is retrying {lane.retrying:,} messages for {lane.topic}: {lane.error}"
+    if found.clock_behind_seconds:
+        yield f"The database's clock is {_span(found.clock_behind_seconds)} behind. Replicas go by publish times."
     if found.oldest_transaction_seconds > _LONG_TRANSACTION_SECONDS:
         yield f"A transaction has been open for {_span(found.oldest_transaction_seconds)}, which holds up vacuum."
 

@@ -22,7 +22,8 @@ class Bookmark(Struct, frozen=True, array_like=True):
             return self
         if self.end == self.done:
             return Bookmark(start, self.check, end, max(now, self.published + 1), holder, now + _RESERVED_FOR)
-        return replace(self, holder=holder, until=now + _RESERVED_FOR) if end == self.end and now > self.until else self
+        free = not now <= self.until <= now + 5 * _RESERVED_FOR  # any later is from a clock that has since gone back
+        return replace(self, holder=holder, until=now + _RESERVED_FOR) if end == self.end and free else self
 
     def passed(self, end: int, check: bytes) -> "Bookmark":
         return replace(self, done=end, check=check) if end == self.end else self

@@ -36,6 +36,13 @@ class Origin(NamedTuple):
     can_lag: bool = False  # whether it may deliver a message long after its publish time
 
 
+def whole_entries(filed: bytes) -> bytes:
+    """Raises ValueError for what cannot be a stored row."""
+    if len(filed) % _ENTRY.size:
+        raise ValueError("it ends in the middle of an entry")
+    return filed
+
+
 class Receipts:
     """Those of one batch. Rows are named within the batch's origin."""
 

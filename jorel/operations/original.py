@@ -70,7 +70,7 @@ async def _store(
         raise JorelError("rows of the original's `messages` table share an id, so they cannot be told apart")
     sound = sorted((message for message, reason in read if not reason), key=lambda message: message.position)
     odd = [DeadLetter(message, reason) for message, reason in read if reason]
-    batches = list(route_batch(pipeline, sound, StepContext(database.now())))
+    batches = list(route_batch(pipeline, sound, StepContext(database.clock.now())))
     batches.append(Routed([letter.envelope for letter in odd], Effects(dead=odd)))
     for batch in batches:
         if positions := {dedup_ids[message.position]: message.position for message in batch.inputs}:

@@ -170,7 +170,7 @@ async def _put(tx: Transaction, file: Config, config: Config, document: str, not
     if faults := graph_faults(name, outline, await live_outlines(tx, file)):
         raise JorelError("\n".join(faults))
     present = await registry.version(tx, name, entry.version) if entry and entry.version else None
-    if present and (present.document, present.plugins) == (document, plugins):
+    if present and not present.damaged and (present.document, present.plugins) == (document, plugins):
         return Changed(name=name, version=present.number, changed=False)
     await watermarks.register(tx, config.pipeline)  # so that `status` lists it even if no replica can load it
     number = await registry.add_version(tx, name, document, plugins, outline, note)
@@ -178,6 +178,7 @@ async def _put(tx: Transaction, file: Config, config: Config, document: str, not
 
 
 def _parse(name: str, stored: Version, file: Config) -> tuple[Config, str]:
+    stored.require_intact()
     return parse_stored(stored.document, stored.plugins, file, f"{name}@{stored.number}")
 
 

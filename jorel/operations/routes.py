@@ -7,7 +7,6 @@ from contextlib import suppress
 
 from pydantic import TypeAdapter, ValidationError
 
-from jorel.config.build.destinations import destinations_in
 from jorel.config.outline import Outline
 from jorel.config.reading.graph import cycle_in
 from jorel.config.schema.values import Topic as TopicName
@@ -135,8 +134,8 @@ async def _moves(tx: Transaction, order: Move) -> tuple[list[tuple[Lane, Lane]],
         raise Ambiguous(f"{order.old!r} could be {' or '.join(topics)}: give its whole path")
     senders = [
         pipeline
-        for pipeline, definition in await route_versions.definitions_of(tx, pipelines)
-        if any(old in (each, _short(each)) for each in destinations_in(definition))
+        for pipeline, destinations in await route_versions.destinations_of(tx, pipelines)
+        if any(old in (each, _short(each)) for each in destinations)
     ]
     if not sources and not senders:
         hint = nearest(order.old, [str(_short(lane.destination)) for lane in known])

@@ -11,6 +11,7 @@ from jorel.core.watermark import LATE, NO_REPLICA, Cause, watermark_of
 from jorel.operations.names import pipelines_in
 from jorel.operations.views import View
 from jorel.store import stats, upkeep
+from jorel.store.db.clock import Clock
 from jorel.store.db.connections import Database, Transaction
 from jorel.store.ingest import watermarks
 from jorel.store.outbox.listing import LaneState, lane_states
@@ -84,14 +85,16 @@ class Status(View):
     routes: list[RouteStatus]
     oldest_transaction_seconds: float
     """Of the transactions in this database that Jor-El's role may see. A long one keeps vacuum from its work."""
+    clock_behind_seconds: float
+    """How far the database's clock has been set back from the true time. `now` is corrected for it."""
     lateness_bounds_ms: list[int] = Field(default_factory=lambda: list(LATENESS_BOUNDS_MS))
 
 
 async def status(database: Database, pipeline: str | None = None) -> Status:
-    return await database.run(_status, pipeline)
+    return await database.run(_status, pipeline, database.clock)
 
 
-async def _status(tx: Transaction, pipeline: str | None) -> Status:
+async def _status(tx: Transaction, pipeline: str | None, clock: Clock) -> Status:
     names, minute = await pipelines_in(tx, pipeline), tx.now // MINUTE
     counts: dict[Route, Counter[Tally]] = defaultdict(Counter)
     for tally, count in (await stats.read(tx, TOTAL, minute, summed_before=minute - 1)).items():
@@ -106,6 +109,7 @@ async def _status(tx: Transaction, pipeline: str | None) -> Status:
         pipelines=[each for each in await _pipelines(tx) if each.name in names],
         routes=[_route(tx.now, route, paused.get(route, False), counts[route], lanes[route]) for route in routes],
         oldest_transaction_seconds=await upkeep.oldest_transaction_seconds(tx),
+        clock_behind_seconds=clock.correction / SECOND,
     )
 
 

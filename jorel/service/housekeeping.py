@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import time
+from collections import Counter
 from collections.abc import Mapping
 
 import structlog
@@ -12,7 +13,8 @@ from jorel.core.watermark import LATE, Cause
 from jorel.service.dispatch import Dispatcher
 from jorel.service.running import RunningPipeline
 from jorel.service.storage import Storage
-from jorel.store import stats, upkeep
+from jorel.store import stats, tallies, upkeep
+from jorel.store.db import clock_steps
 from jorel.store.db.connections import Transaction
 from jorel.store.ingest import watermarks
 from jorel.store.keys import firing
@@ -74,6 +76,21 @@ async def report(storage: Storage, pipelines: Pipelines) -> None:
         await asyncio.sleep(_REPORT_EVERY)
 
 
+async def watch_clock(storage: Storage) -> None:
+    clock, steps, was_behind = storage.database.clock, None, False
+    while True:
+        await storage.run(clock_steps.share_correction, clock)
+        if clock.correction and not was_behind:
+            log.warning("the database's clock is behind; going by publish times", seconds=clock.correction // SECOND)
+        elif was_behind and not clock.correction:
+            log.info("the database's clock is no longer corrected")
+        was_behind = bool(clock.correction)
+        if steps != clock.steps:  # and at the start, for a step that came while no replica ran
+            steps = clock.steps
+            await storage.run(clock_steps.end_waits)
+        await asyncio.sleep(_REPORT_EVERY)
+
+
 async def evict(storage: Storage) -> None:
     """On a loop of its own, since every other may be waiting for the locks that it frees."""
     while True:
@@ -88,13 +105,36 @@ async def prune(storage: Storage, pipelines: Pipelines) -> None:
         await asyncio.sleep(0 if any(more) else _PRUNE_EVERY)
 
 
+async def record_put_off(storage: Storage) -> None:
+    """Waits for room on the disk, if need be."""
+
+    async def write(tx: Transaction) -> None:
+        changes = Counter(storage.put_off)
+        stats.write_changes(tx, changes)
+        tx.after_commit.append(lambda: storage.put_off.subtract(changes))
+
+    while True:
+        if any(storage.put_off.values()):
+            await storage.run(write)
+        for tally in [tally for tally, change in storage.put_off.items() if not change]:
+            del storage.put_off[tally]
+        await asyncio.sleep(_REPORT_EVERY)
+
+
 async def add_up(storage: Storage) -> None:
-    after = 0
+    after, size = 0, tallies.FOLD_BYTES
+
+    async def fold(tx: Transaction) -> tuple[int | None, bool]:
+        nonlocal size
+        tried, size = size, max(size // 2, 1)  # for the next try, should this one fail
+        return await tallies.fold(tx, after, tried)
+
     for count in itertools.count():
         if not count % _AGE_EVERY:
-            await storage.run(stats.age, _MINUTES_KEPT)
+            await storage.run(tallies.age, _MINUTES_KEPT)
             after = 0  # for a change that was committed long after it got its id
         # Starting near the last round's rows skips the dead ones that a long transaction keeps in the index.
-        first, more = await storage.run(stats.fold, after)
+        first, more = await storage.run(fold)
+        size = min(4 * size, tallies.FOLD_BYTES)
         after = after if first is None else first - 1
         await asyncio.sleep(0 if more else _ADD_UP_EVERY)

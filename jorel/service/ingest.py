@@ -59,6 +59,8 @@ class Ingest:
 
     async def store(self, origin: Origin, inputs: list[Envelope]) -> None:
         """Returns once their effects are committed."""
+        if origin.can_lag:
+            self._storage.database.clock.saw_published(max([each.publish_time for each in inputs], default=0))
         with self._in_line(inputs) as storing:
             await self._store(origin, distinct_in_order(inputs), storing)
 

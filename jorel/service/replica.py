@@ -27,7 +27,7 @@ from jorel.service.running import RunningPipeline
 from jorel.service.storage import Storage
 from jorel.service.supervisor import Supervisor, first_cause
 from jorel.store.commit import Committed
-from jorel.store.db import startup
+from jorel.store.db import clock_steps, startup
 from jorel.store.db.connections import Database, LoginRefused, Unavailable
 
 log = structlog.get_logger()
@@ -94,6 +94,7 @@ class Replica:
     async def run(self) -> None:
         storage, pipelines = self.storage, self.pipelines
         await self._upgrade()
+        await storage.run(clock_steps.share_correction, storage.database.clock)
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._dispatcher.run())
@@ -103,6 +104,8 @@ class Replica:
                 tasks.create_task(housekeeping.report(storage, pipelines))
                 tasks.create_task(housekeeping.prune(storage, pipelines))
                 tasks.create_task(housekeeping.add_up(storage))
+                tasks.create_task(housekeeping.record_put_off(storage))
+                tasks.create_task(housekeeping.watch_clock(storage))
                 tasks.create_task(housekeeping.evict(storage))
                 # Batches hold no cycles, and collecting every 700 objects would take a tenth of the time.
                 gc.freeze()

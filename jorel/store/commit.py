@@ -50,7 +50,7 @@ async def commit(
     work = await revise.obey_marks(tx, pipeline, effects)
     await revise.supersede_stale(tx, pipeline, effects)
     await dead_letters.flag_cancelled(tx, effects.marks)
-    held.write(tx)
+    await held.write(tx)
     dead_letters.add(tx, pipeline, effects.dead)
     add_work(work, add_outputs(tx, pipeline, effects))
     Stats.of(tx, pipeline).record(effects)

@@ -5,10 +5,12 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from jorel.core import controls
-from jorel.core.effects import DeadLetter, Mark, Stage
+from jorel.core.dead_letters import damaged
+from jorel.core.effects import DeadLetter, Mark, Outcome, Stage
+from jorel.core.times import MINUTE
 from jorel.store.db import snapshots
 from jorel.store.db.arrays import bigints, byteas, texts
-from jorel.store.db.codec import clean, decode_message, encode
+from jorel.store.db.codec import Damaged, clean, decode_message, encode
 from jorel.store.db.connections import Transaction
 from jorel.store.stats import Gauge, Stats
 
@@ -40,7 +42,10 @@ class LetterRow(NamedTuple):
     message: bytes
 
     def decoded(self) -> DeadLetter:
-        message = decode_message(self.message)
+        if isinstance(message := decode_message(self.message), Damaged):
+            letter = damaged(self.message, "a dead letter", message.error, self.created, self.route)
+            letter.reason, letter.cancelled = f"{letter.reason} (its reason was: {self.reason})", self.cancelled
+            return letter
         return DeadLetter(message, self.reason, self.route, Stage(self.stage), self.resume_at, self.cancelled)
 
 
@@ -77,6 +82,20 @@ def add(tx: Transaction, pipeline: str, letters: Sequence[DeadLetter]) -> None:
         byteas([max(message.position, message.exempt) for message in messages]),  # what a cancel is compared with
         byteas(list(map(encode, messages))),
     )
+
+
+def set_aside(
+    tx: Transaction, pipeline: str, what: str, rows: Sequence[Damaged], route: str = "", key: bytes | None = None
+) -> None:
+    """Keeps the bytes of rows that the caller deletes or overwrites in this transaction, and reports them."""
+    if not rows:
+        return
+    letters = [damaged(row.stored, what, row.error, tx.now, route) for row in rows]
+    for letter in letters:
+        letter.envelope.key = key
+    add(tx, pipeline, letters)
+    Stats.of(tx, pipeline).count(route, Outcome.DEAD, len(letters), tx.now // MINUTE)
+    tx.set_aside[pipeline, what] += len(letters)
 
 
 async def flag_cancelled(tx: Transaction, marks: Iterable[Mark]) -> None:

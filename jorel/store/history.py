@@ -6,7 +6,7 @@ import msgspec
 
 from jorel.core.effects import Effects, Outcome
 from jorel.store.db.arrays import byteas, tids
-from jorel.store.db.codec import clean, encode
+from jorel.store.db.codec import clean, decoder, encode, intact
 from jorel.store.db.connections import Transaction
 
 # A row is found by how its keys start. Keys with one aggregation-id share that tag, as may others by chance.
@@ -21,7 +21,7 @@ _CAUSES = (Outcome.RECEIVED, Outcome.CONTROL)  # told before the other outcomes 
 class Event(msgspec.Struct, array_like=True):
     """One outcome, and the keyed messages that had it."""
 
-    outcome: str
+    outcome: Outcome
     route: str
     detail: str
     keys: list[bytes | None]
@@ -50,7 +50,7 @@ class _Found(NamedTuple):
     size: int
 
 
-_decode_events = msgspec.msgpack.Decoder(list[Event]).decode
+_decode_events = decoder(list[Event])
 
 
 def _bucket_of(tag: str) -> str:
@@ -88,11 +88,12 @@ async def latest(tx: Transaction, pipeline: str, first: bytes, last: bytes, limi
     rows = await tx.rows("SELECT id, at, entries FROM events WHERE ctid = ANY (%s)", tids(addresses))
 
     def pick() -> list[KeyEvent]:
-        picked = []
+        picked: list[KeyEvent] = []
+        no_events: list[Event] = []
         for _, at, entries in sorted(rows):
             own = [
-                KeyEvent(at, Outcome(each.outcome), each.route, each.detail, key, each.positions[n], each.dues[n])
-                for each in _decode_events(entries)
+                KeyEvent(at, each.outcome, each.route, each.detail, key, each.positions[n], each.dues[n])
+                for each in intact(_decode_events(entries), no_events)
                 for n, key in enumerate(each.keys)
                 if key and first <= key <= last
             ]

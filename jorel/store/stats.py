@@ -2,6 +2,8 @@
 
 Counting millions of rows is too slow for a status page, and a shared counter would make transactions queue. So each
 transaction appends one row of changes, and housekeeping adds those up.
+
+Sending must not need room on a disk that is full. A replica then keeps its changes in memory, and records no history.
 """
 
 from bisect import bisect_left
@@ -10,18 +12,15 @@ from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-import msgspec
-
 from jorel.core.effects import Effects
 from jorel.core.times import MILLISECOND, MINUTE
 from jorel.store import history
-from jorel.store.db.arrays import bigints, texts
-from jorel.store.db.codec import encode
+from jorel.store.db.codec import Damaged, decoder, encode
 from jorel.store.db.connections import Transaction
 
 TOTAL = 0  # the minute under which gauges stand, and counts that are too old to keep by the minute
 LATENESS_BOUNDS_MS = (1, 2, 5, 10, 25, 50, 100, 250, 500, 1_000, 2_500, 5_000, 15_000, 60_000, 300_000, 3_600_000)
-_FOLDED_AT_ONCE = 5_000
+_CHANGES_A_ROW = 5_000  # since a row is added up whole
 
 
 class Gauge(StrEnum):
@@ -41,7 +40,7 @@ class Tally(NamedTuple):
     minute: int  # since the Unix epoch
 
 
-_decode_changes = msgspec.msgpack.Decoder(list[tuple[Tally, int]]).decode
+_decode_changes = decoder(list[tuple[Tally, int]])
 
 
 def lateness_name(bound_ms: int | None) -> str:
@@ -89,22 +88,35 @@ class Stats:
             self.count(route, Gauge.WINDOWS, change)
         for route, change in effects.members_added.items():
             self.count(route, Gauge.MEMBERS, change)
-        history.add(self._tx, self._pipeline, effects)
+        if self._tx.put_off is None:
+            history.add(self._tx, self._pipeline, effects)
         self._write()
 
     def _write(self) -> None:
-        if changes := [(tally, change) for tally, change in self._changes.items() if change]:
-            self._tx.write("INSERT INTO tally_changes (changes) VALUES (%s)", encode(changes))
-        self._changes.clear()
+        changes, self._changes = self._changes, Counter()
+        if (put_off := self._tx.put_off) is None:
+            write_changes(self._tx, changes)
+        else:
+            self._tx.after_commit.append(lambda: put_off.update(changes))
 
 
-def _added_up(rows: Iterable[bytes]) -> Counter[Tally]:
-    """The sum of rows of tally_changes."""
+def write_changes(tx: Transaction, counted: Counter[Tally]) -> None:
+    changes = [(tally, change) for tally, change in counted.items() if change]
+    for start in range(0, len(changes), _CHANGES_A_ROW):
+        tx.write("INSERT INTO tally_changes (changes) VALUES (%s)", encode(changes[start : start + _CHANGES_A_ROW]))
+
+
+def added_up(rows: Iterable[bytes]) -> tuple[Counter[Tally], list[Damaged]]:
+    """The sum of rows of tally_changes, and the rows that it leaves out."""
+    damaged = []
     total: Counter[Tally] = Counter()
     for row in rows:
-        for tally, change in _decode_changes(row):
-            total[tally] += change
-    return total
+        if isinstance(changes := _decode_changes(row), Damaged):
+            damaged.append(changes)
+        else:
+            for tally, change in changes:
+                total[tally] += change
+    return total, damaged
 
 
 async def read(tx: Transaction, first: int, last: int, summed_before: int = TOTAL) -> Counter[Tally]:
@@ -125,8 +137,9 @@ async def read(tx: Transaction, first: int, last: int, summed_before: int = TOTA
     )
 
     def add() -> Counter[Tally]:
-        total = Counter({Tally(*tally): count for changes, count, *tally in rows if not changes})
-        for tally, change in _added_up(changes for changes, *_ in rows if changes).items():
+        total = Counter({Tally(*tally): count for changes, count, *tally in rows if changes is None})
+        pending, _ = added_up(changes for changes, *_ in rows if changes)
+        for tally, change in pending.items():
             if first <= tally.minute <= last:
                 total[tally._replace(minute=TOTAL) if tally.minute < summed_before else tally] += change
         return total
@@ -140,54 +153,3 @@ async def gauge(tx: Transaction, name: Gauge, pipelines: list[str], route: str |
         for tally, count in (await read(tx, TOTAL, TOTAL)).items()
         if tally.name == name and tally.pipeline in pipelines and route in (None, tally.route)
     )
-
-
-async def fold(tx: Transaction, after: int) -> tuple[int | None, bool]:
-    """Adds changes with ids over `after` to the tallies. Returns the first id among them, and whether more wait."""
-    rows = await tx.rows(
-        """
-        DELETE FROM tally_changes WHERE ctid = ANY (ARRAY(
-            SELECT ctid FROM tally_changes WHERE id > %s ORDER BY id LIMIT %s FOR UPDATE SKIP LOCKED
-        ))
-        RETURNING changes, id
-        """,
-        after,
-        _FOLDED_AT_ONCE,
-    )
-    await _add(tx, _added_up(changes for changes, _ in rows))
-    return min((number for _, number in rows), default=None), len(rows) == _FOLDED_AT_ONCE
-
-
-async def age(tx: Transaction, kept_minutes: int) -> None:
-    """Moves old minutes' counts to their totals, and drops minutes in which nothing is due any more."""
-    rows = await tx.rows(
-        """
-        DELETE FROM tallies WHERE ctid = ANY (ARRAY(
-            SELECT ctid FROM tallies
-            WHERE minute BETWEEN 1 AND %s AND CASE WHEN name = %s THEN count = 0 ELSE true END FOR UPDATE SKIP LOCKED
-        ))
-        RETURNING pipeline, route, name, count
-        """,
-        tx.now // MINUTE - kept_minutes,
-        Gauge.DUE.value,
-    )
-    totals: Counter[Tally] = Counter()
-    for pipeline, route, name, count in rows:
-        totals[Tally(pipeline, route, name, TOTAL)] += count
-    await _add(tx, totals)
-
-
-async def _add(tx: Transaction, changes: Counter[Tally]) -> None:
-    if tallies := sorted(tally for tally, change in changes.items() if change):
-        await tx.execute(
-            """
-            INSERT INTO tallies (pipeline, route, name, minute, count)
-            SELECT unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s)
-            ON CONFLICT (minute, pipeline, route, name) DO UPDATE SET count = tallies.count + excluded.count
-            """,
-            texts([tally.pipeline for tally in tallies]),
-            texts([tally.route for tally in tallies]),
-            texts([tally.name for tally in tallies]),
-            bigints([tally.minute for tally in tallies]),
-            bigints([changes[tally] for tally in tallies]),
-        )

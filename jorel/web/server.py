@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import structlog
@@ -40,15 +40,14 @@ _HEADERS = [
 
 @asynccontextmanager
 async def serving(listener: socket.socket, token: str | None, replica: Replica) -> AsyncIterator[None]:
-    # Connections of their own, so that the API can starve neither delivery nor a scrape.
-    url = replica.storage.database.url
-    async with aclosing(Database(url, 1)) as for_metrics, aclosing(Database(url, _API_CONNECTIONS)) as for_api:
-        metrics = Metrics(replica, for_metrics)
-        routes = _open_routes(replica, metrics) + (_admin_routes(replica, for_api, token) if token else [_OFF])
-        host, port = listener.getsockname()[:2]
-        async with serve(_with_headers(Starlette(routes=routes)), listener):
-            log.info("serving HTTP", host=host, port=port, api_and_page=bool(token))
-            yield
+    # Allowances of their own, so that the API can starve neither delivery nor a scrape.
+    database = replica.storage.database
+    metrics, for_api = Metrics(replica, database.with_allowance(1)), database.with_allowance(_API_CONNECTIONS)
+    routes = _open_routes(replica, metrics) + (_admin_routes(replica, for_api, token) if token else [_OFF])
+    host, port = listener.getsockname()[:2]
+    async with serve(_with_headers(Starlette(routes=routes)), listener):
+        log.info("serving HTTP", host=host, port=port, api_and_page=bool(token))
+        yield
 
 
 def _open_routes(replica: Replica, metrics: Metrics) -> list[BaseRoute]:

@@ -7,7 +7,7 @@ import psycopg
 
 from jorel.core.times import DAY, MINUTE
 from jorel.operations import status
-from jorel.store import history, stats
+from jorel.store import history, tallies
 from jorel.store.db.codec import decode_state
 from jorel.store.keys import listing
 from tests.support.timeline import MODES, START, TICK, control, on_time, pipeline, published, route
@@ -49,8 +49,8 @@ async def test_the_tallies_match_the_rows_through_a_mixed_load(store, api):
         ][turn % 6]
         await api.post(path, **body)
         if turn % 7 == 3:
-            await store.run(stats.fold, 0)
-            await store.run(stats.age, 1)
+            await store.run(tallies.fold, 0)
+            await store.run(tallies.age, 1)
         names = ["waiting", "overdue", "dead_letters", "windows", "in_windows"]
         told = {(each["route"], name): each[name] for each in (await api.get("status"))["routes"] for name in names}
         assert {name: count for name, count in told.items() if count} == await real_counts(store), turn

@@ -17,7 +17,7 @@ from jorel.core.envelope import Envelope, position
 from jorel.core.times import SECOND, parse_instant
 from jorel.dev.cluster import Cluster
 from jorel.dev.programs import find_programs
-from jorel.store import stats
+from jorel.store import tallies
 from jorel.store.ingest import bookmarks, schedules
 from jorel.store.keys import firing
 from jorel.store.outbox import lanes
@@ -51,7 +51,7 @@ async def fill(url, folder):
         ]
     )
     await store.run_until(THEN)
-    await store.run(stats.fold, 0)
+    await store.run(tallies.fold, 0)
     await store.receive(
         [
             message("plain \0 é", jorel_dedup_id="taken"),

@@ -1,16 +1,49 @@
-"""The stored form of messages and windows."""
+"""The stored form of messages and windows.
+
+No decoder raises. Bytes that it cannot read come back as `Damaged`, so the type checker makes every reader deal with
+them. A reader that holds the row passes them to `dead_letters.set_aside`, and one that only looks goes on without it.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from jorel.core.envelope import Envelope
 from jorel.core.key_state import KeyState, Member
 
-encode = msgspec.msgpack.Encoder().encode
-decode_message = msgspec.msgpack.Decoder(Envelope).decode
-decode_state = msgspec.msgpack.Decoder(KeyState).decode
-decode_member = msgspec.msgpack.Decoder(Member).decode
+T = TypeVar("T")
 
 _MAX_TEXT = 1_000
+
+
+class Damaged(NamedTuple):
+    stored: bytes
+    error: Exception
+
+
+def guarded(decode: Callable[[bytes], T]) -> Callable[[bytes], T | Damaged]:
+    def attempt(stored: bytes) -> T | Damaged:
+        try:
+            return decode(stored)
+        except (msgspec.DecodeError, ValueError, OverflowError, RecursionError) as error:
+            return Damaged(stored, error)
+
+    return attempt
+
+
+def decoder(kind: type[T]) -> Callable[[bytes], T | Damaged]:
+    return guarded(msgspec.msgpack.Decoder(kind).decode)
+
+
+def intact(decoded: T | Damaged, otherwise: T) -> T:
+    return otherwise if isinstance(decoded, Damaged) else decoded
+
+
+encode = msgspec.msgpack.Encoder().encode
+decode_message = decoder(Envelope)
+decode_state = decoder(KeyState)
+decode_member = decoder(Member)
 
 
 def clean(text: str) -> str:

@@ -1,11 +1,9 @@
 """Connections and transactions. Nothing here outlives a transaction, so PgBouncer's transaction mode works."""
 
 import asyncio
-import os
+import copy
 import re
-import socket
-import time
-from collections import deque
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import starmap
@@ -15,7 +13,8 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from jorel.errors import JorelError
-from jorel.store.db.arrays import adapters
+from jorel.store.db.clock import Clock, elapsed
+from jorel.store.db.pool import Connection, Pool, cut
 from jorel.store.db.revision import SCHEMA
 from jorel.threads import in_thread
 
@@ -64,10 +63,8 @@ class Contended(Unavailable):
     """Lost a deadlock or a race, or gave up on a lock."""
 
 
-class _Connection(psycopg.AsyncConnection[Row]):
-    async def cancel_safe(self, *, timeout: float = 0) -> None:
-        """psycopg calls this when a task is cancelled, and its own version would wait on a server that is frozen."""
-        _cut(self)
+class DiskFull(Unavailable):
+    """Work that needs no more room can still succeed."""
 
 
 class BrokenQuery(JorelError):
@@ -83,6 +80,8 @@ class Transaction:
         self.remembered: dict[object, Any] = {}  # what this transaction need read or make only once
         self.before_commit: list[Callable[[], None]] = []
         self.after_commit: list[Callable[[], None]] = []
+        self.set_aside: Counter[tuple[str, str]] = Counter()  # damaged rows, by pipeline and kind
+        self.put_off: Counter[Any] | None = None  # while the disk is full, takes the changes to the tallies
         self._connection = connection
         self._writes: list[str] = []
         self._write_parameters: list[Any] = []
@@ -169,7 +168,7 @@ class Transaction:
         self, statement: str, parameters: Any, seconds: float = _STATEMENT_SECONDS + 1, *, binary: bool = True
     ) -> psycopg.AsyncCursor[Row]:
         # Cutting the socket needs no answer from a server that may be frozen.
-        deadline = asyncio.get_running_loop().call_later(seconds, _cut, self._connection)
+        deadline = asyncio.get_running_loop().call_later(seconds, cut, self._connection)
         try:
             return await self._connection.execute(statement, parameters or None, binary=binary)
         except psycopg.Error:
@@ -185,17 +184,16 @@ class Database:
     def __init__(self, url: str, connections: int = 8, clock: Callable[[], int] | None = None) -> None:
         """`clock` stands in for the database's, so that tests can move time against real SQL."""
         self.url = url
-        self._options = connection_options(url)
-        self._clock = clock
+        self.pool, self.clock = Pool(connection_options(url)), Clock()
+        self._stand_in = clock
         self._slots = asyncio.Semaphore(connections)
-        self._idle: list[psycopg.AsyncConnection[Row]] = []
-        self._busy: set[psycopg.AsyncConnection[Row]] = set()
         self._known: set[object] = set()
-        self._offsets: deque[int] = deque([0], maxlen=16)
 
-    def now(self) -> int:
-        """The database's clock, never overestimated. Good for deciding when to wake, and for nothing else."""
-        return time.monotonic_ns() // 1000 + max(self._offsets)
+    def with_allowance(self, connections: int) -> "Database":
+        """For work that may use this many connections more, from the same pool."""
+        other = copy.copy(self)
+        other._slots = asyncio.Semaphore(connections)
+        return other
 
     async def run(
         self, work: Callable[Concatenate[Transaction, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
@@ -208,62 +206,49 @@ class Database:
             return await self._attempt(lambda tx: work(tx, *args, **kwargs))
 
     async def aclose(self) -> None:
-        for connection in self._busy:
-            _cut(connection)
-        await self._drop_idle()
+        await self.pool.aclose()
 
     async def _attempt(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
         with translated_errors():
-            tx = await self._begin()
-            connection = tx._connection
-            self._busy.add(connection)
+            connection, tx = await self._begin()
             try:
                 result = await work(tx)
                 await tx._commit()
+            except psycopg.errors.ReadOnlySqlTransaction:
+                # The server has become a standby, and a new connection to the same address may reach the primary.
+                await connection.close()
+                await self.pool.drop_idle()
+                raise
             except Exception:
                 with suppress(psycopg.Error):
                     await tx._send("ROLLBACK", None, _BEGIN_SECONDS, binary=False)
                 raise
             finally:
-                self._busy.discard(connection)
                 # They refer back to the transaction, and a cycle would keep its batch until the collector's rare turn.
                 tx.remembered.clear()
                 tx.before_commit.clear()
                 tx.after_commit.clear()
-                if connection.info.transaction_status == psycopg.pq.TransactionStatus.IDLE:
-                    self._idle.append(connection)
-                else:
-                    await connection.close()
+                await self.pool.give_back(connection)
             return result
 
-    async def _begin(self) -> Transaction:
-        if self._idle:
+    async def _begin(self) -> tuple[Connection, Transaction]:
+        while True:
+            connection = await self.pool.take()
+            if not connection.used:
+                self._known.clear()  # this may be a database restored from an earlier time
+            tx, asked = Transaction(connection, self._known), elapsed()
             try:
-                return await self._begin_on(self._idle.pop())
-            except psycopg.Error:
-                await self._drop_idle()  # whatever ended one has most likely ended them all
-        connection = await _Connection.connect(
-            autocommit=True, prepare_threshold=None, context=adapters, **self._options
-        )
-        self._known.clear()  # this may be a database restored from an earlier time
-        return await self._begin_on(connection)
-
-    async def _begin_on(self, connection: psycopg.AsyncConnection[Row]) -> Transaction:
-        tx = Transaction(connection, self._known)
-        try:
-            await tx._begin()
-        except BaseException:
-            await connection.close()
-            raise
-        offset = tx.now - time.monotonic_ns() // 1000
-        self._offsets.append(offset)
-        if self._clock:
-            tx.now = self._clock()
-        return tx
-
-    async def _drop_idle(self) -> None:
-        while self._idle:
-            await self._idle.pop().close()
+                await tx._begin()
+            except BaseException as error:
+                await connection.close()
+                await self.pool.give_back(connection)
+                if not (connection.used and isinstance(error, psycopg.Error)):
+                    raise
+                await self.pool.drop_idle()  # whatever ended one has most likely ended them all
+            else:
+                corrected = self.clock.read(tx.now, asked)
+                tx.now = self._stand_in() if self._stand_in else corrected
+                return connection, tx
 
 
 def connection_options(url: str) -> dict[str, Any]:
@@ -292,6 +277,8 @@ def translated_errors() -> Iterator[None]:
         yield
     except (psycopg.errors.DeadlockDetected, psycopg.errors.LockNotAvailable) as error:
         raise Contended(f"Postgres: {first_line(error)}") from None
+    except psycopg.errors.DiskFull as error:
+        raise DiskFull(f"Postgres: {first_line(error)}") from None
     except psycopg.errors.InsufficientPrivilege as error:
         raise Unavailable(f"Postgres: {first_line(error)}") from None  # it works again once the right is granted
     except (psycopg.ProgrammingError, psycopg.NotSupportedError) as error:
@@ -314,8 +301,3 @@ def translated_errors() -> Iterator[None]:
 def first_line(error: BaseException) -> str:
     """The lines after the first can quote a row."""
     return " ".join(str(error).partition("\n")[0].split())
-
-
-def _cut(connection: psycopg.AsyncConnection[Row]) -> None:
-    with suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(connection.fileno())) as duplicate:
-        duplicate.shutdown(socket.SHUT_RDWR)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from jorel.errors import JorelError
+from jorel.store.db import clock_steps
 from jorel.store.db.connections import Database, Transaction
 from jorel.store.db.revision import REVISION, SCHEMA
 from jorel.threads import in_thread
@@ -16,6 +17,7 @@ async def upgrade(database: Database, on_progress: Callable[[str, int, int], Non
         return False
     from jorel.store.db.migrate import migrate  # Alembic is slow to import, and most starts do not need it
 
+    await database.pool.drop_idle()  # the migration opens its own, and the role may be allowed only one
     await in_thread(lambda: migrate(database.url, on_progress))
     return True
 
@@ -25,6 +27,7 @@ async def require_current(database: Database) -> None:
         raise JorelError(
             "this database lacks Jor-El's current tables: check JOR_EL_POSTGRES_URL, or run `jorel migrate`"
         )
+    await database.run(clock_steps.share_correction, database.clock)
 
 
 async def _revision(tx: Transaction) -> str | None:

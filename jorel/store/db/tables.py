@@ -47,6 +47,9 @@ pipelines = Table(
             *("lag", "lag_reader", "lag_until", "held_until", "furthest_behind"),
         )
     ),
+    _required(
+        "corrected_time", BigInteger, server_default=text("0"), comment="When a replica last found the clock behind"
+    ),
     _required("feeds", ARRAY(Text), server_default=text("'{}'")),
     _required("catch_up_limit", BigInteger),
     _required("trace_window", BigInteger),

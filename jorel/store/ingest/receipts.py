@@ -4,12 +4,16 @@ from collections.abc import Collection
 
 from jorel.core.envelope import digest
 from jorel.core.pipeline import Pipeline
-from jorel.core.receipts import Origin, Receipts
+from jorel.core.receipts import Origin, Receipts, whole_entries
+from jorel.store import dead_letters
 from jorel.store.db.arrays import byteas
+from jorel.store.db.codec import Damaged, guarded, intact
 from jorel.store.db.connections import Contended, Transaction
 from jorel.store.ingest import watermarks
 
 _ORIGIN_BYTES = 6
+
+_checked = guarded(whole_entries)
 
 
 class StoredReceipts:
@@ -25,7 +29,8 @@ class StoredReceipts:
             byteas([row + self._suffix for row in self._receipts.rows]),
             await watermarks.dedup_clock(tx, self._pipeline.name) - self._pipeline.dedup_window,
         )
-        self._redelivered = self._receipts.repeats({row[:-_ORIGIN_BYTES]: entries for row, entries in rows})
+        filed = {row[:-_ORIGIN_BYTES]: intact(_checked(entries), b"") for row, entries in rows}
+        self._redelivered = self._receipts.repeats(filed)
         return self._redelivered
 
     async def file(self, tx: Transaction) -> None:
@@ -50,6 +55,11 @@ class StoredReceipts:
             clock - self._pipeline.dedup_window,
         )
         earlier = {(row := name[:-_ORIGIN_BYTES]): entries[: -len(added[row])] for name, entries in shared}
+        for row, entries in earlier.items():
+            if isinstance(checked := _checked(entries), Damaged):
+                dead_letters.set_aside(tx, self._pipeline.name, "a row of receipts", [checked])
+                tx.write("UPDATE receipts SET entries = %s WHERE id = %s", added[row], row + self._suffix)
+                earlier[row] = b""
         if self._receipts.repeats(earlier, only=earlier) - self._redelivered:
             raise Contended("another batch stored the same message")
 

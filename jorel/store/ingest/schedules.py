@@ -5,6 +5,7 @@ from jorel.core.receipts import Origin
 from jorel.core.routing import route_batch
 from jorel.core.schedule import Schedule
 from jorel.core.steps.base import StepContext
+from jorel.core.times import MINUTE
 from jorel.store.commit import Committed
 from jorel.store.db.connections import Transaction
 from jorel.store.ingest.batches import ingest
@@ -41,12 +42,15 @@ async def tick(
     ticked = await tx.value(
         """
         INSERT INTO schedules AS old (pipeline, name, timing, ticked) VALUES (%s, %s, %s, %s)
-        ON CONFLICT (pipeline, name) DO UPDATE SET ticked = old.ticked RETURNING ticked
+        ON CONFLICT (pipeline, name) DO UPDATE SET ticked = CASE WHEN old.ticked > %s THEN %s ELSE old.ticked END
+        RETURNING ticked
         """,
         pipeline.name,
         schedule.name,
         schedule.timing,
         known or tx.now,
+        tx.now + MINUTE,  # any later was set by a clock that has since gone back
+        tx.now,
     )
     if (due := schedule.after(ticked)) is None or due > tx.now:
         return ticked, None

@@ -119,7 +119,8 @@ async def postpone(tx: Transaction, keys: Collection[bytes], by: int) -> None:
 
 async def _fire(tx: Transaction, routes: RouteVersions, locked: LockedKeys, watermark: int) -> Effects:
     keys, stored = _within_a_page(locked, watermark)
-    pages, locked.member_addresses = await members.read_pages(tx, stored)
+    pages, locked.member_addresses, damaged = await members.read_pages(tx, stored)
+    members.set_aside(tx, routes.pipeline.name, locked, damaged)
     queued = [*pages.values(), *(queue.members for key in keys for queue in locked[key].queues)]
     needed = {member.version for each in queued for member in each}
     context = StepContext(tx.now)

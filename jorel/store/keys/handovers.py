@@ -6,7 +6,8 @@ from jorel.core.destination import parse_destination
 from jorel.core.effects import DeadLetter, Effects
 from jorel.core.envelope import Envelope
 from jorel.core.key_state import Arrival
-from jorel.store.db.codec import encode
+from jorel.store import dead_letters
+from jorel.store.db.codec import Damaged, decoder, encode
 from jorel.store.db.connections import Transaction
 
 _ROWS_TAKEN = 500
@@ -19,7 +20,7 @@ class _Handover(msgspec.Struct, array_like=True):
     dead: list[DeadLetter] = []
 
 
-_decode = msgspec.msgpack.Decoder(_Handover).decode
+_decode = decoder(_Handover)
 
 
 def add(tx: Transaction, pipeline: str, effects: Effects) -> None:
@@ -50,10 +51,12 @@ async def oldest(tx: Transaction, pipeline: str, *, take: bool) -> Effects | Non
     )
     if not rows:
         return None
+    decoded = [_decode(stored) for _, stored in rows]
     if take:
+        dead_letters.set_aside(tx, pipeline, "a handover", [each for each in decoded if isinstance(each, Damaged)])
         tx.write("DELETE FROM handovers WHERE id = ANY (%s)", [number for number, _ in rows])
     effects = Effects()
-    for handover in [_decode(stored) for _, stored in rows]:
+    for handover in [each for each in decoded if not isinstance(each, Damaged)]:
         effects.arrivals += handover.arrivals
         effects.dead += handover.dead
         for route, destination, messages in handover.sends:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from jorel.core.key_state import KeyState, Member, Queue
 from jorel.store.db.arrays import byteas
-from jorel.store.db.codec import decode_member, decode_state
+from jorel.store.db.codec import decode_member, decode_state, intact
 from jorel.store.db.connections import Transaction
 
 _KEYS_A_READ = 1_000
@@ -38,7 +38,7 @@ async def with_windows(
             _KEYS_A_READ,
         )
         for key, state in rows:
-            if state and (route is None or route in [queue.route for queue in decode_state(state).queues]):
+            if state and (route is None or route in [queue.route for queue in _queues_in(state)]):
                 found.append(key)
                 if len(found) == limit:
                     return found, key
@@ -81,10 +81,16 @@ async def queues_of(tx: Transaction, keys: list[bytes]) -> list[ListedQueue]:
         byteas(keys),
     )
     return [
-        ListedQueue(key, pipeline, queue, queue.members[0] if queue.members else stored and decode_member(stored))
+        ListedQueue(
+            key, pipeline, queue, queue.members[0] if queue.members else stored and intact(decode_member(stored), None)
+        )
         for key, pipeline, state, stored in rows
-        for queue in decode_state(state).queues
+        for queue in _queues_in(state)
     ]
+
+
+def _queues_in(state: bytes) -> list[Queue]:
+    return intact(decode_state(state), KeyState()).queues
 
 
 async def count_members(tx: Transaction, key: bytes, state: KeyState, before: bytes) -> int:

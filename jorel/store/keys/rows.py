@@ -6,8 +6,9 @@ from typing import Any
 from msgspec import Struct
 
 from jorel.core.key_state import KeyState, KeyStates
+from jorel.store import dead_letters
 from jorel.store.db.arrays import bigints, byteas, tids
-from jorel.store.db.codec import decode_state, encode
+from jorel.store.db.codec import Damaged, decode_state, encode
 from jorel.store.db.connections import Transaction
 from jorel.store.ingest import watermarks
 from jorel.store.keys import members
@@ -39,10 +40,14 @@ class LockedKeys(KeyStates):
         self.member_addresses: members.Addresses = {}
         self._pipeline, self._now, self._dedup_clock = pipeline, now, dedup_clock
         self._saved: dict[bytes, _Saved] = {}
+        self._damaged: dict[bytes, Damaged] = {}
 
     def __missing__(self, key: bytes) -> KeyState:
         stored = self._saved.get(key) or self.rows.get(key)
-        state = self[key] = decode_state(stored.state) if stored else KeyState()
+        if isinstance(state := decode_state(stored.state) if stored else KeyState(), Damaged):
+            self._damaged[key], self._saved[key] = state, _Saved(_BLANK, None, self._dedup_clock)
+            state = KeyState()
+        self[key] = state
         return state
 
     def save(self, key: bytes, state: KeyState) -> None:
@@ -57,7 +62,11 @@ class LockedKeys(KeyStates):
     def wake(self) -> int | None:
         return min([saved.wake for saved in self._saved.values() if saved.wake is not None], default=None)
 
-    def write(self, tx: Transaction) -> None:
+    async def write(self, tx: Transaction) -> None:
+        for key, state in self._damaged.items():
+            dead_letters.set_aside(tx, self._pipeline, "a key's state", [state], key=key)
+        if self._damaged:
+            await members.set_orphans_aside(tx, self._pipeline, list(self._damaged))
         # A key with no row could not be locked. If another transaction makes its row first, this one starts again.
         if new := sorted(self.names - self.rows.keys()):
             blank = _Saved(_BLANK, None, self._dedup_clock)

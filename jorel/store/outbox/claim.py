@@ -14,8 +14,6 @@ from bisect import bisect_right
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-import msgspec
-
 from jorel.core import dead_letters, retries
 from jorel.core.effects import DeadLetter
 from jorel.core.envelope import Envelope
@@ -23,7 +21,7 @@ from jorel.core.rate import Rate
 from jorel.core.times import MILLISECOND, SECOND
 from jorel.core.watermark import Watermark
 from jorel.store.db.arrays import byteas
-from jorel.store.db.codec import decode_message
+from jorel.store.db.codec import Damaged, decode_message
 from jorel.store.db.connections import Transaction
 from jorel.store.ingest import watermarks
 from jorel.store.outbox.due import FEW_ROWS, SMALL_BYTES, DueRow, Search, in_free_groups, in_free_stretch
@@ -164,11 +162,9 @@ async def _grant(tx: Transaction, lease: Lease, rows: list[DueRow], expired: boo
 
 def _add(lease: Lease, row: DueRow, stored: bytes, expired: bool) -> None:
     lane, index = lease.lane, len(lease.rows)
-    try:
-        message = decode_message(stored)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    if isinstance(message := decode_message(stored), Damaged):
         lease.dead[index] = dead_letters.damaged(
-            stored, f"an output for {lane.destination}", error, lease.claimed, lane.route
+            stored, f"an output for {lane.destination}", message.error, lease.claimed, lane.route
         )
         message = lease.dead[index].envelope
     message.due, row.message = row.due, None  # a flush moves only the column

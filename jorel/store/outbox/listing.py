@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from jorel.core.envelope import Envelope
+from jorel.core.envelope import Envelope, position
 from jorel.core.times import MINUTE
-from jorel.store.db.codec import decode_message
+from jorel.store.db.codec import decode_message, intact
 from jorel.store.db.connections import Transaction
 from jorel.store.outbox.in_flight import LEASED
 from jorel.store.outbox.rows import sort_key_before
@@ -78,7 +78,8 @@ async def _page(tx: Transaction, candidates: str, **parameters: Any) -> OutputPa
     )
     outputs, last = [], None
     for sort_key, found, message, pipeline, route, destination, due, leased in rows:
-        outputs.append(ListedOutput(pipeline, route, destination, due, leased, decode_message(message)))
+        envelope = intact(decode_message(message), Envelope(message, {}, "", 0, position(0, "damaged")))
+        outputs.append(ListedOutput(pipeline, route, destination, due, leased, envelope))
         last = sort_key if found > len(rows) else None
     return OutputPage(outputs, last)
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from jorel.core import retries
 from jorel.core.effects import DeadLetter, Effects, Outcome
-from jorel.core.times import MINUTE
 from jorel.core.windows.step import WindowsByVersion
 from jorel.store.commit import Committed, commit
 from jorel.store.db.arrays import bigints, byteas, texts
@@ -154,7 +153,7 @@ async def renew(tx: Transaction, terms: list[int]) -> set[int]:
 
 
 async def release_expired(tx: Transaction) -> int:
-    """A lease that lasts for over a minute was granted by a clock that has since been set back."""
+    """A lease with far too long to run was granted by a clock that has since been set back."""
     return await tx.execute(
         """
         DELETE FROM leases WHERE term = ANY (
@@ -163,5 +162,5 @@ async def release_expired(tx: Transaction) -> int:
         )
         """,
         tx.now,
-        tx.now + MINUTE,
+        tx.now + 3 * LEASE,
     )

@@ -11,7 +11,7 @@ from jorel.core.key_state import KeyState, Member, Queue
 from jorel.core.windows.plugin import PluginReducer
 from jorel.core.windows.step import WindowStep
 from jorel.store.commit import commit
-from jorel.store.db.codec import decode_state, encode
+from jorel.store.db.codec import decode_state, encode, intact
 from jorel.store.db.connections import Transaction
 from jorel.store.keys import handovers, members
 from jorel.store.keys.rows import LockedKeys, lock_keys
@@ -38,6 +38,7 @@ async def load_managed(tx: Transaction, file: Config, name: str, number: int) ->
     await _lock(tx, name)
     if (await registry.entries(tx))[name].version != number:
         return None
+    stored.require_intact()
     label = f"{name}@{number}"
     config, document = await tx.meanwhile(lambda: parse_stored(stored.document, stored.plugins, file, label))
     if config.pipeline.plugins == stored.plugins:
@@ -63,7 +64,7 @@ async def migrate(tx: Transaction, routes: RouteVersions, thorough: bool) -> int
         pipeline.name,
         _KEYS_A_PAGE,
     ):
-        states = {key: decode_state(state) for key, state in rows}
+        states = {key: intact(decode_state(state), KeyState()) for key, state in rows}
         after = max(states)
         if stale := {head.key for head in await _stale_heads(tx, routes, states)}:
             await _migrate_keys(tx, routes, await lock_keys(tx, pipeline.name, stale))
@@ -80,7 +81,7 @@ async def _lock(tx: Transaction, name: str) -> None:
 
 async def _stale_heads(tx: Transaction, routes: RouteVersions, states: Mapping[bytes, KeyState]) -> list[_Head]:
     queues = {(key, queue.number): queue for key, state in states.items() for queue in state.queues}
-    pages, _ = await members.read_pages(tx, [name for name, queue in queues.items() if queue.stored], limit=1)
+    pages, *_ = await members.read_pages(tx, [name for name, queue in queues.items() if queue.stored], limit=1)
     pages |= {name: queue.members for name, queue in queues.items() if queue.members}
     await _load(tx, routes, [member for page in pages.values() for member in page])
     heads = [

@@ -7,15 +7,20 @@ import msgspec
 
 from jorel.config.outline import Outline
 from jorel.core.times import SECOND
+from jorel.errors import JorelError
 from jorel.store.db.arrays import texts
-from jorel.store.db.codec import clean, encode
+from jorel.store.db.codec import Damaged, clean, decoder, encode, guarded, intact
 from jorel.store.db.connections import Transaction
 
 REPORT_EVERY = SECOND
 _FRESH = 5 * SECOND  # how long a replica's report counts
 
-decode_outline = msgspec.msgpack.Decoder(Outline).decode
-decode_plugins = msgspec.msgpack.Decoder(dict[str, int]).decode
+_decode_outline = decoder(Outline)
+_decode_plugins = decoder(dict[str, int])
+_decode_document = guarded(bytes.decode)
+# These stand in for damaged values, which are worked out from the config and are written again with it.
+_NO_OUTLINE = Outline("", "", [], [], [], {}, {})
+_NO_PLUGINS: dict[str, int] = {}
 
 
 class Owner(StrEnum):
@@ -42,6 +47,11 @@ class VersionNote(msgspec.Struct):
 class Version(VersionNote):
     document: str
     plugins: dict[str, int]  # the versions that its plugins' settings are written for
+    damaged: bool
+
+    def require_intact(self) -> None:
+        if self.damaged:
+            raise JorelError(f"the stored version {self.number} is damaged: apply the pipeline again, or roll it back")
 
 
 async def lock(tx: Transaction) -> None:
@@ -59,14 +69,18 @@ async def entries(tx: Transaction) -> dict[str, Entry]:
         fresh=tx.now - _FRESH,
     )
     return {
-        name: Entry(name, Owner(owner), version, decode_plugins(plugins) if plugins else {}, *reported)
+        name: Entry(name, Owner(owner), version, intact(_decode_plugins(plugins or b""), _NO_PLUGINS), *reported)
         for name, owner, version, plugins, *reported in rows
     }
 
 
 async def outlines(tx: Transaction, owner: Owner | None = None) -> dict[str, Outline]:
     rows = await tx.rows("SELECT pipeline, owner, outline FROM registry ORDER BY pipeline")
-    return {name: decode_outline(outline) for name, its_owner, outline in rows if owner in (None, its_owner)}
+    return {
+        name: intact(_decode_outline(outline), _NO_OUTLINE)
+        for name, its_owner, outline in rows
+        if owner in (None, its_owner)
+    }
 
 
 async def claim_for_file(tx: Transaction, name: str, outline: Outline) -> None:
@@ -142,7 +156,10 @@ async def version(tx: Transaction, name: str, number: int) -> Version | None:
         number,
     )
     for created, note, document, plugins in rows:
-        return Version(number, created, note, document.decode(), decode_plugins(plugins))
+        written_for = _decode_plugins(plugins)
+        damaged = isinstance(written_for, Damaged) or isinstance(_decode_document(document), Damaged)
+        text = document.decode(errors="backslashreplace")
+        return Version(number, created, note, text, intact(written_for, _NO_PLUGINS), damaged)
     return None
 
 

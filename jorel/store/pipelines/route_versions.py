@@ -1,10 +1,13 @@
 """Routes as they were configured, so that any replica can finish a window under the config that opened it."""
 
-from collections.abc import Set
+from collections.abc import Iterable, Set
 
+from jorel.config.build.destinations import destinations_in
 from jorel.config.build.routes import VERSION_BYTES, rebuild_route
+from jorel.core.destination import Destination
 from jorel.core.pipeline import Pipeline
 from jorel.store.db.arrays import byteas
+from jorel.store.db.codec import guarded, intact
 from jorel.store.db.connections import Transaction
 
 
@@ -46,9 +49,11 @@ async def register(tx: Transaction, pipeline: Pipeline) -> None:
     )
 
 
-async def definitions_of(tx: Transaction, pipelines: list[str]) -> list[tuple[str, bytes]]:
-    """Each stored definition, after its pipeline's name."""
-    return await tx.rows("SELECT pipeline, definition FROM route_versions WHERE pipeline = ANY (%s)", pipelines)
+async def destinations_of(tx: Transaction, pipelines: list[str]) -> list[tuple[str, Iterable[Destination]]]:
+    """Those of each stored definition, after its pipeline's name."""
+    rows = await tx.rows("SELECT pipeline, definition FROM route_versions WHERE pipeline = ANY (%s)", pipelines)
+    read = guarded(lambda definition: list(destinations_in(definition)))
+    return [(pipeline, intact(read(definition), ())) for pipeline, definition in rows]
 
 
 def rewrite(tx: Transaction, version: bytes, definition: bytes) -> None:

@@ -18,6 +18,11 @@ def upgrade() -> None:
     ):
         column = sa.Column(name, sa.BigInteger(), nullable=False, server_default=sa.text("0"))
         op.add_column("pipelines", column, schema="jorel")
+    comment = "When a replica last found the clock behind"
+    corrected = sa.Column(
+        "corrected_time", sa.BigInteger(), nullable=False, server_default=sa.text("0"), comment=comment
+    )
+    op.add_column("pipelines", corrected, schema="jorel")
     names, empty = sa.ARRAY(sa.Text()), sa.text("'{}'")
     op.add_column("pipelines", sa.Column("feeds", names, nullable=False, server_default=empty), schema="jorel")
     comment = "What decides each pipeline's watermark, and the settings of the replica that started last"
@@ -35,3 +40,4 @@ def upgrade() -> None:
     )
     op.execute("CREATE INDEX outbox_retrying ON jorel.outbox (lane, sort_key) WHERE attempts > 0")
     op.execute("CREATE INDEX leases_by_lane ON jorel.leases (lane, expires)")
+    op.execute("DELETE FROM jorel.tallies WHERE count = 0 AND minute > 0")
