@@ -72,6 +72,9 @@ class LagMeter:
 
     def read(self, publish_times: Sequence[int], now: int) -> Lateness:
         """Takes those of a batch, in order."""
+        if self._batches and self._batches[-1].at - now > _CLOCK_WENT_BACK:  # it only made them look late
+            self._batches.clear()
+            self._messages = self._late = 0
         late = bisect_left(publish_times, now - LATE)
         lags = [now - each for each in publish_times[: late : late // _SAMPLES + 1]]
         self._batches.append(_Batch(now, len(publish_times), late, lags))

@@ -4,6 +4,8 @@ import asyncio
 import time
 from collections.abc import Callable
 
+from jorel.store.db.clock import STEP
+
 
 class Alarm:
     """Rings at the earliest time that it has been set to since it last rang, by the database's clock."""
@@ -25,9 +27,13 @@ class Alarm:
         self._changed.set()
 
     async def wait(self) -> int:
-        """Returns the time that it was set to."""
+        """Returns the time that it was set to. It rings at once if the clock goes back, as that may be wrong."""
+        seen = self._now()
         while True:
             self._changed.clear()
+            before, seen = seen, self._now()
+            if seen < before - STEP:
+                self.set(seen)
             if self._at is None:
                 await self._changed.wait()
             elif (remaining := max(self._at - self._now(), self._quiet_until - time.monotonic_ns() // 1000)) > 0:
