@@ -75,6 +75,11 @@ class LagMeter:
 
     def read(self, publish_times: Sequence[int], now: int) -> Lateness:
         """Takes those of a batch, in order."""
+        if self._batches and self._batches[-1].at - now > _CLOCK_WENT_BACK:  # it only made them look late
+            self._batches.clear()
+            self._messages = self._late = 0
+            self._on_time.clear()
+            self._stragglers.clear()
         late_times = self._without_stragglers(publish_times, now)
         late = len(late_times)
         lags = [now - each for each in late_times[:: late // _SAMPLES + 1]]

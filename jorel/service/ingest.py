@@ -82,6 +82,8 @@ class Ingest:
 
     async def store(self, origin: Origin, inputs: list[Envelope]) -> None:
         """Returns once their effects are committed."""
+        if origin.can_lag:
+            self._storage.database.clock.saw_published(max([each.publish_time for each in inputs], default=0))
         line = [self._line_up(share) for share in shares_of(self._routes.pipeline, distinct_in_order(inputs))]
         try:
             if len(line) == 1:

@@ -136,7 +136,8 @@ async def _fire(
         aside = {key for key in locked.rows if any(each.route in busy for each in locked[key].due_queues(watermark))}
         await postpone(tx, aside, SECOND)
     keys, stored = _within_a_page(locked, watermark, aside)
-    pages, locked.member_addresses = await members.read_pages(tx, stored)
+    pages, locked.member_addresses, damaged = await members.read_pages(tx, stored)
+    members.set_aside(tx, routes.pipeline.name, locked, damaged)
     queued = [*pages.values(), *(queue.members for key in keys for queue in locked[key].queues)]
     needed = {member.version for each in queued for member in each}
     context = StepContext(tx.now)
