@@ -15,16 +15,6 @@ from jorel.core.key_state import KeyState, Member
 T = TypeVar("T")
 
 _MAX_TEXT = 1_000
-_ARRAY_START, _NO_BODY, _ = encode(Envelope(b"", {}, "", 0, b"")).partition(encode(b""))
-
-
-def encode_front(body: bytes) -> bytes:
-    """A stored message up to the end of its body, which is its first field."""
-    return _ARRAY_START + encode(body)
-
-
-def encode_back(message: Envelope) -> bytes:
-    return encode(msgspec.structs.replace(message, data=b""))[len(_ARRAY_START) + len(_NO_BODY) :]
 
 
 class Damaged(NamedTuple):
@@ -54,6 +44,17 @@ encode = msgspec.msgpack.Encoder().encode
 decode_message = decoder(Envelope)
 decode_state = decoder(KeyState)
 decode_member = decoder(Member)
+
+_ARRAY_START, _NO_BODY, _ = encode(Envelope(b"", {}, "", 0, b"")).partition(encode(b""))
+
+
+def encode_front(body: bytes) -> bytes:
+    """A stored message up to the end of its body, which is its first field."""
+    return _ARRAY_START + encode(body)
+
+
+def encode_back(message: Envelope) -> bytes:
+    return encode(msgspec.structs.replace(message, data=b""))[len(_ARRAY_START) + len(_NO_BODY) :]
 
 
 def clean(text: str) -> str:
