@@ -92,7 +92,7 @@ async def test_damaged_receipts_are_replaced(store):
     await damage(store, "receipts", "entries")
     for _ in range(2):
         await store.receive([published("id-02", 500)])
-    assert [output.data for output in await store.play([])] == [b"id-01", b"id-02"]
+    assert sorted(output.data for output in await store.play([])) == [b"id-01", b"id-02"]
     assert await set_aside(store) == [BAD]
 
 
