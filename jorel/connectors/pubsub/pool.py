@@ -87,9 +87,9 @@ class Pool:
             carries=connection.purpose,
             seconds=round(time.monotonic() - since),
         )
-        # The others that have been quiet go too, or each would cost a timeout of its own.
+        # The others go too, or each might cost a timeout of its own. Their calls in flight go on.
         for each in self._connections:
-            each.retired = each.retired or each.heard <= since
+            each.retired = True
 
     async def _close_retired(self) -> None:
         while done := next((each for each in self._connections if each.retired and not each.calls), None):
