@@ -126,6 +126,19 @@ async def test_connections_that_go_silent_are_replaced_and_logged(world, monkeyp
     assert any("answered nothing" in entry["event"] for entry in logs)
 
 
+async def test_a_stream_that_misses_a_ping_does_not_count_as_reading(world, monkeypatch):
+    monkeypatch.setattr(stream, "_PING_EVERY", 0.5)
+    await world.configure(CONFIG)
+    async with SilentProxy(world.broker.port) as proxy, open_channel(proxy.address) as channel:
+        subscriber = Subscriber(channel, world.broker.subscription(INGRESS).settings.name)
+        async with alongside(subscriber.run()):
+            await asyncio.sleep(1)  # for a ping to be answered
+            await until(lambda: subscriber.is_reading)
+            proxy.silence()
+            await until(lambda: not subscriber.is_reading, 10)
+            assert subscriber.is_open
+
+
 async def stays_unready(address, seconds):
     await answered(f"{address}/readyz", lambda response: "no source is open" in response.text)
     end = time.monotonic() + seconds

@@ -7,7 +7,14 @@ from contextlib import suppress
 from typing import Any
 
 from jorel.connectors.pubsub.pool import Connection
-from jorel.connectors.pubsub.wire import Channel, StreamingPullRequest, StreamingPullResponse, routing_header
+from jorel.connectors.pubsub.wire import (
+    Channel,
+    Code,
+    RpcError,
+    StreamingPullRequest,
+    StreamingPullResponse,
+    routing_header,
+)
 from jorel.core.envelope import Envelope, position
 
 ACK_DEADLINE = 15
@@ -53,6 +60,10 @@ class Stream:
         """Whether the server has accepted it. An emulator may never answer, so lasting a good while counts too."""
         return self.answered or self.age > _PROVED_AFTER
 
+    @property
+    def has_missed_a_ping(self) -> bool:
+        return self._answers_pings and not self.paused and time.monotonic() - self.heard > 1.4 * _PING_EVERY
+
     def close(self) -> None:
         """Half-closes the stream, so that what the server has already sent can still be read."""
         self._closing.set()
@@ -75,6 +86,10 @@ class Stream:
                         yield *_decode(response), len(raw)
                     else:
                         self._answers_pings = True
+            except RpcError as error:
+                if "timeout" in (error.details() or "") and error.code() == Code.UNAVAILABLE:  # of gRPC's own pings
+                    self._channel.replace_if_silent(connection, self.heard)
+                raise
             except asyncio.CancelledError:
                 # gRPC reports the writer's own `call.cancel()` in the same way as a cancelled task.
                 if (task := asyncio.current_task()) and task.cancelling():

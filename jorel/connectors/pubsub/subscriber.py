@@ -116,8 +116,9 @@ class Subscriber:
 
     @property
     def is_reading(self) -> bool:
-        """Pub/Sub sends nothing more while the allowance is used up."""
-        return self.is_open and not (self._is_over(0.9) and time.monotonic() - self._last_acked > _BRIEF_GAP)
+        """Pub/Sub sends nothing more while the allowance is used up, and a silent stream may be keeping input back."""
+        is_full = self._is_over(0.9) and time.monotonic() - self._last_acked > _BRIEF_GAP
+        return self.is_open and not is_full and not any(each.has_missed_a_ping for each in self._streams)
 
     async def _pull(self) -> None:
         while not self._closing:
