@@ -16,10 +16,17 @@ class Rate:
     count: int
     per: int
 
-    def take(self, wanted: int, next_send: int, now: int, round_trip: int = 0) -> tuple[int, int]:
-        """How many may go now, and the new state. Allowance outlasts `round_trip`, the time that asking takes."""
-        saved_up = min(_SAVED_UP + 2 * round_trip, SECOND)
+    @property
+    def burst(self) -> int:
+        """The most that may go at one instant."""
+        return _SAVED_UP * self.count // self.per + 1
+
+    def time_for(self, messages: int) -> int:
+        return math.ceil(messages * self.per / self.count)
+
+    def take(self, wanted: int, next_send: int, now: int, ahead: int = 0) -> tuple[int, int]:
+        """How many may go by `ahead` from now, and the new state."""
         # A time further off than a period was set under a slower limit, or by a clock that has since gone back.
-        start = now if next_send > now + self.per + _STALE else max(next_send, now - saved_up)
-        allowed = min(wanted, max(0, (now - start) * self.count // self.per + 1))
-        return allowed, start + math.ceil(allowed * self.per / self.count)
+        start = now if next_send > now + self.per + _STALE else max(next_send, now - _SAVED_UP)
+        allowed = min(wanted, max(0, (now + ahead - start) * self.count // self.per + 1))
+        return allowed, start + self.time_for(allowed)

@@ -43,7 +43,8 @@ class Delivery(ABC):
         self.stopping, self.is_retry = False, any(row.attempts for row in lease.rows)
         self._slots = [slots.retries, slots.calls] if self.is_retry else [slots.calls]
         self._max_attempts, self._failures_in_a_row = max_attempts, 0
-        self._deadline = asyncio.get_running_loop().time() + _BEGIN_WITHIN
+        self._granted, self._begun = asyncio.get_running_loop().time(), 0
+        self._deadline = self._granted + _BEGIN_WITHIN
 
     @abstractmethod
     async def publish(self) -> None:
@@ -68,10 +69,19 @@ class Delivery(ABC):
 
         async def work() -> None:
             for run in pending:
-                while run and await self._send(batch := run[: self._batch_size(pace, run[0])]):
+                while run and await self._send(batch := await self._next_batch(run, pace)):
                     run = run[len(batch) :]
 
         await asyncio.gather(*(work() for _ in runs[: pace.calls]))
+
+    async def _next_batch(self, run: Run, pace: Pace) -> list[int]:
+        """Waits until the route's rate limit lets it go, since a lease can hold some of the coming allowance."""
+        batch, lease = run[: self._batch_size(pace, run[0])], self.lease
+        if lease.rate:
+            self._begun += len(batch)
+            after = (lease.first_send + lease.rate.time_for(self._begun - 1) - lease.claimed) / SECOND
+            await asyncio.sleep(self._granted + after - asyncio.get_running_loop().time())
+        return batch
 
     def _runs(self, pace: Pace) -> Iterator[Run]:
         """An order group stays in one run. Groups share a run where one call can hold them."""
@@ -94,7 +104,8 @@ class Delivery(ABC):
         yield from [shared] if shared else []
 
     def _batch_size(self, pace: Pace, index: int) -> int:
-        return retries.batch_size(pace.messages, self.lease.rows[index].attempts, self._max_attempts)
+        usual = min(pace.messages, self.lease.rate.burst) if self.lease.rate else pace.messages
+        return retries.batch_size(usual, self.lease.rows[index].attempts, self._max_attempts)
 
     async def _send(self, indexes: list[int]) -> bool:
         """Returns whether all of them are done with, so that what follows them in their run may go."""

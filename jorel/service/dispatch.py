@@ -32,6 +32,7 @@ _RELEASED_WITHIN = 3.0  # seconds after a lease runs out, while Postgres answers
 _ROUNDS_A_LEASE = 8  # of calls to a named sink, which bounds what a crash repeats
 _CLAIMS_AT_ONCE = 3  # leaves connections for ingest, however many lanes fall due together
 _CLAIM_GAP = 2 * MILLISECOND  # between claims on a lane that is keeping up, so that a trickle still forms batches
+_MOST_AHEAD = SECOND // 2
 _RENEW_AFTER = LEASE / SECOND / 4
 
 
@@ -143,7 +144,7 @@ class Dispatcher:
     def _limits(self, state: _LaneState, route: Route | None) -> Limits:
         roomy, destination = self._bytes < _MAX_BYTES, state.lane.destination
         limits = Limits(state.rows, _BATCH_BYTES if roomy else _SQUEEZED_BYTES, allow_oversize=roomy)
-        limits.sweep, limits.round_trip = state.sweep, state.round_trip
+        limits.sweep, limits.ahead = state.sweep, min(state.round_trip, _MOST_AHEAD)
         if self._storage.steady_for > 2 * _RELEASED_WITHIN:
             limits.leases_after = self._storage.now() - int(_RELEASED_WITHIN * SECOND)
         if isinstance(destination, Sink):

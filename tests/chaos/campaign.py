@@ -20,6 +20,7 @@ from tests.support.postgres_proxy import PostgresProxy
 from tests.support.replica import Replica
 
 _TICK = 0.02
+_LEAST_REQUEST = 15
 _FAULTS_AT_ONCE = 3
 _LEFT_OVER = """
     SELECT (SELECT count(*) FROM outbox), (SELECT count(*) FROM keys WHERE idle_since IS NULL),
@@ -55,6 +56,7 @@ class Campaign:
             stack.callback(lambda: [replica.kill() for replica in self._replicas])
             await asyncio.gather(*map(self.launch, self.seats))
             await asyncio.sleep(1)  # for the streams to open
+            stack.callback(asyncio.create_task(self._note_own_stalls()).cancel)
             await self._under_load(messages, faults, gap)
             await self._settle(60 + messages / 2000)
             dead = await self.sql("SELECT reason FROM dead_letters WHERE stage <> 'damaged'")
@@ -119,10 +121,20 @@ class Campaign:
     async def pause(self, longest):
         await asyncio.sleep(self.chance.uniform(0.2, longest))
 
+    async def _note_own_stalls(self):
+        """This process is Pub/Sub and the way to Postgres, so when a busy machine stalls it, that is an outage."""
+        while True:
+            started = time.time()
+            await asyncio.sleep(0.1)
+            if (stall := time.time() - started) > 1.5:
+                self._disruptions.append((started, time.time()))
+                self._delays.append((started, time.time() + stall))
+
     async def _under_load(self, messages, faults, gap):
         """Each fault releases its share of the messages, so that the load lasts for as long as the faults do."""
         room, inputs = asyncio.Semaphore(_FAULTS_AT_ONCE), self.workload.inputs
-        share = max(1, round(messages / len(faults) / (gap / _TICK)))
+        rate = messages / len(faults) / gap
+        share = max(_LEAST_REQUEST, round(rate * _TICK))
 
         async def inject(fault):
             await fault(self)
@@ -135,7 +147,7 @@ class Campaign:
                 tasks.create_task(inject(fault))
                 while (left := messages * index // len(faults) - len(inputs)) > 0:
                     self.broker.feed(self.workload.next_request(min(left, share, 1000)))
-                    await asyncio.sleep(_TICK)
+                    await asyncio.sleep(share / rate)
                 if not index % 10:
                     self.say(f"{index} faults, {len(inputs):,} messages, {self.broker.ingress.unacked:,} unacked")
 

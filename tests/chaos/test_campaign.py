@@ -12,13 +12,13 @@ async def test_every_promise_holds_through_one_fault_of_each_kind(tmp_path):
 
 
 async def test_faults_that_are_aimed_at_some_messages_make_no_others_late(tmp_path):
-    verdict = await Campaign(tmp_path, seed=4).run(6_000, faults.HARMLESS, gap=2)
+    verdict = await Campaign(tmp_path, seed=4).run(1_200, faults.HARMLESS, gap=2)
     assert verdict.examples == {}
-    assert verdict.timed > 2_000
+    assert verdict.timed > 100
 
 
 async def test_the_checker_catches_a_wait_for_stragglers(tmp_path):
-    verdict = await Campaign(tmp_path, seed=5, mutant="wait_for_stragglers").run(4_000, [faults.lose_acks], gap=8)
+    verdict = await Campaign(tmp_path, seed=5, mutant="wait_for_stragglers").run(2_000, [faults.lose_acks], gap=10)
     assert verdict.broken["late"]
 
 

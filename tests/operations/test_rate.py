@@ -17,6 +17,6 @@ def test_a_raised_limit_does_not_wait_for_the_old_limits_next_send():
 def test_the_whole_rate_is_given_to_claims_that_are_far_apart_because_postgres_is():
     rate, next_send, total = Rate(500, SECOND), NOW, 0
     for now in range(NOW, NOW + 10 * SECOND + 1, 100 * MILLISECOND):
-        allowed, next_send = rate.take(2_000, next_send, now, round_trip=80 * MILLISECOND)
+        allowed, next_send = rate.take(2_000, next_send, now, ahead=80 * MILLISECOND)
         total += allowed
-    assert total == 5_001
+    assert total == 5_001 + 40

@@ -64,8 +64,13 @@ async def test_every_number_is_in_one_window_with_three_replicas_lost_acks_and_a
             await world.send(*(message(n, delay=60, aggregation_id=n % 5) for n in range(start, start + 100)))
             await asyncio.sleep(0.01)  # spreads the batches over replicas and windows
 
+    passed = 0
+
     def all_came():
-        world.broker.pass_ack_deadlines(INGRESS)
+        nonlocal passed
+        if time.monotonic() > passed + 2:  # any sooner, and no ack would get there before its deadline
+            passed = time.monotonic()
+            world.broker.pass_ack_deadlines(INGRESS)
         return len({n for window in windows(world.received["out"]) for n in window}) == 10_000
 
     with world.broker.refusing("acknowledge", INGRESS, grpc.StatusCode.INVALID_ARGUMENT) as lost:

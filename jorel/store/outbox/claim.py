@@ -44,6 +44,8 @@ class Lease:
     messages: list[Envelope] = field(default_factory=list)  # one for each row
     size: int = 0
     dead: dict[int, DeadLetter] = field(default_factory=dict)  # by index, the rows that are not to be published
+    rate: Rate | None = None
+    first_send: int = 0  # the time that the rate gives its first row
 
     @property
     def ids(self) -> list[bytes]:
@@ -66,7 +68,7 @@ class Limits:
     allow_oversize: bool = True  # whether one row that is larger than `size` may go alone
     probe_rows: int = retries.CALLS_TO_BLAME_ALL  # the most while the lane is failing
     rate: Rate | None = None
-    round_trip: int = 0  # how long the last claim took, during which a rate's allowance must not lapse
+    ahead: int = 0  # how much of the rate's coming allowance to take, which would lapse during a slow claim
     expires_after: int | None = None
     sweep: bytes | None = None  # how far the search for order groups behind a crowded one has got
     leases_after: int = 0  # leases that ran out before this are known to be gone, which spares a scan of dead rows
@@ -102,12 +104,13 @@ async def claim(tx: Transaction, lane: Lane, since: int, limits: Limits) -> Clai
     # A row that a watermark holds is past due, and yet it is not worth asking for at once.
     held = next_due is not None and time_in(next_due) <= tx.now
     claimed = Claim(wait=_WHILE_WAITING if (held and more is None) or (more is not None and not taken) else 0)
+    lease = Lease(lane, failures, tx.now)
     if expired := _expired(taken, lane, limits, watermark, tx.now):
         taken = expired
     elif limits.rate and taken:
-        taken = _within_rate(tx, lane, limits, next_send, taken, claimed)
+        taken = _within_rate(tx, lease, limits, next_send, taken, claimed)
     if taken:
-        claimed.lease = await _grant(tx, Lease(lane, failures, tx.now), taken, bool(expired))
+        claimed.lease = await _grant(tx, lease, taken, bool(expired))
     later = [more, next_due and time_in(next_due), since if len(taken) < len(free) else None]
     claimed.next_due, claimed.sweep = min((each for each in later if each is not None), default=None), sweep
     return claimed
@@ -124,17 +127,18 @@ def _expired(rows: list[DueRow], lane: Lane, limits: Limits, watermark: Watermar
 
 
 def _within_rate(
-    tx: Transaction, lane: Lane, limits: Limits, next_send: int, rows: list[DueRow], claimed: Claim
+    tx: Transaction, lease: Lease, limits: Limits, next_send: int, rows: list[DueRow], claimed: Claim
 ) -> list[DueRow]:
     """Takes what the route's rate limit allows now, and says in `claimed` when it is worth asking again."""
     assert limits.rate
-    allowed, next_send = limits.rate.take(len(rows), next_send, tx.now, limits.round_trip)
+    allowed, next_send = limits.rate.take(len(rows), next_send, tx.now, limits.ahead)
+    lane, lease.rate, lease.first_send = lease.lane, limits.rate, next_send - limits.rate.time_for(allowed)
     if allowed:
         tx.write(
             "UPDATE routes SET next_send = %s WHERE pipeline = %s AND name = %s", next_send, lane.pipeline, lane.route
         )
     if allowed < len(rows):
-        claimed.wait = max(next_send - tx.now, _RATE_TICK)
+        claimed.wait = max(next_send - limits.ahead - tx.now, _RATE_TICK)
     return rows[:allowed]
 
 
