@@ -27,7 +27,8 @@ from jorel.threads import in_thread
 log = structlog.get_logger()
 
 _BATCHES_AT_ONCE = 3  # one is routed while Postgres stores another and commits a third
-_PATIENCE = 0.25  # seconds for which a batch with steps keeps the next one from being taken
+_PATIENCE = 0.25  # seconds of steps for which a batch keeps the next one from being taken
+_LOOK_EVERY = 0.05
 _BATCHES_IN_HAND = 256  # with those that wait for a slow route
 _COMMIT_BYTES = 16_000_000
 _LEAST_COMMIT_BYTES = 100_000
@@ -70,7 +71,7 @@ class Ingest:
         self._storing: list[_Storing] = []
         self._room = asyncio.Semaphore(_BATCHES_IN_HAND)
         self._committing = asyncio.Semaphore(_BATCHES_AT_ONCE)  # leaves connections for the rest
-        self._commit_bytes = _COMMIT_BYTES
+        self._commit_bytes, self._in_steps = _COMMIT_BYTES, 0
         self._meter = LagMeter(secrets.randbits(62))
 
     async def read(self, source: Source) -> None:
@@ -96,14 +97,19 @@ class Ingest:
                 self._leave(storing)
 
     async def _work(self, source: Source, tasks: asyncio.TaskGroup) -> None:
-        patience = _PATIENCE if self._routes.pipeline.may_block else None
         while await self._room.acquire():
             taken = asyncio.Event()
             task = tasks.create_task(self._take(source, taken))
             await taken.wait()
-            await asyncio.wait([task], timeout=patience)
+            await self._wait_unless_steps_are_slow(task)
             if task.done() and not task.result():
                 return
+
+    async def _wait_unless_steps_are_slow(self, task: asyncio.Task[bool]) -> None:
+        """While Postgres is what is slow, input must gather into larger batches, since small ones cost it more."""
+        patience, every = _PATIENCE, _LOOK_EVERY if self._routes.pipeline.may_block else None
+        while patience > 0 and not (await asyncio.wait([task], timeout=every))[0]:
+            patience -= _LOOK_EVERY * bool(self._in_steps)
 
     async def _take(self, source: Source, taken: asyncio.Event) -> bool:
         """Sees one batch through to its ack. Returns False if there are no more."""
@@ -162,7 +168,13 @@ class Ingest:
         return await self._store(origin, inputs[len(inputs) // 2 :], storing)
 
     async def _next(self, parts: Iterator[Routed], storing: _Storing) -> Routed:
-        return await in_thread(lambda: next(parts)) if storing.share.slow_routes else next(parts)
+        if not storing.share.slow_routes:
+            return next(parts)
+        self._in_steps += 1
+        try:
+            return await in_thread(lambda: next(parts))
+        finally:
+            self._in_steps -= 1
 
     async def _commit_in_turn(self, origin: Origin, routed: Routed, storing: _Storing) -> None:
         if routed.inputs[-1] is storing.share.inputs[-1]:

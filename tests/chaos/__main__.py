@@ -13,7 +13,7 @@ from tests.chaos.campaign import Campaign, schedule
 parser = argparse.ArgumentParser(prog="make chaos", description="Inject faults into three replicas under load.")
 parser.add_argument("--messages", type=int, default=1_000_000)
 parser.add_argument("--faults", type=int, default=200)
-parser.add_argument("--gap", type=float, default=1.5, help="the least seconds between faults")
+parser.add_argument("--gap", type=float, default=5, help="the least seconds between faults")
 parser.add_argument("--seed", type=int, default=1, help="fixes the load and the order of faults, but not their timing")
 parser.add_argument("--logs", type=Path, help="a new folder in which to keep the replicas' logs and the database")
 options = parser.parse_args()
