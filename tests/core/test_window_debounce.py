@@ -18,3 +18,9 @@ def test_a_delay_step_gives_it_its_time_and_any_reducer_will_do():
     steps = "- delay: 1s\n- window: {type: debounce, key: data.user, reducer: {max: data.n}}"
     run = played(steps, *(event({"user": "u", "n": n}, at, key=None) for n, at in [(7, 0), (3, 90), (1, 300)]))
     assert firings(run) == [(190, 7, "due"), (400, 1, "due")]
+
+
+def test_stragglers_from_within_a_window_are_superseded_however_far_apart_they_are():
+    chain_of_edits = on_time(*(published(at, at, 10) for at in range(0, 49, 6)))
+    stragglers = [(50, [published("first", 7, 10), published("second", 31, 10)])]
+    assert simulate(route("last"), chain_of_edits + stragglers).timeline == [(58, "48")]

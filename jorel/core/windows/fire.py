@@ -16,7 +16,7 @@ The members are read in order of position, as if each had arrived when it was pu
 The window's kind says whether a firing ends it. Once one has ended, the next member opens another.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 
 from jorel.core.effects import Outcome
@@ -95,13 +95,14 @@ class _Reading:
         """Returns the members that go on waiting, and sets the queue's wake. `whole` says that no more follow."""
         unread: list[Member] = []
         cancelled = self._state.cancelled
+        survivors = [each for each in members if each.weight > 1 and not each.summary_of]
         for index, member in enumerate(members):
             if cancelled and self._is_cancelled(member):
                 if not member.summary_of or member.summary_of.held:
                     self._firings.context.effects.note(Outcome.CANCELLED, self._queue.route, [member.message])
             elif window := member.summary_of:
                 self._open = Accumulator(self._steps[window.version], window, cancelled, self._firings, member)
-            elif not self._firings.full and self._fire_before(member):
+            elif not self._firings.full and self._fire_before(member, survivors):
                 self._add(member)
             else:
                 unread = members[index:]
@@ -124,15 +125,24 @@ class _Reading:
             member.first_published, member.weight, member.size = message.publish_time, 1, len(message.data)
         return False
 
-    def _fire_before(self, member: Member | None) -> bool:
+    def _active_since(self, member: Member, survivors: Sequence[Member]) -> int:
+        """A survivor stands for members that had no pause between them, so neither has a straggler from among those."""
+        cancel = time_of(self._state.cancelled)
+        later = [each.first_published for each in survivors if each.rank > member.rank]
+        return min([member.first_published, *(first for first in later if first >= cancel)])
+
+    def _fire_before(self, member: Member | None, survivors: Sequence[Member] = ()) -> bool:
         """Rule 2, or with no member rule 5. Returns False where rule 3 stops the reading."""
+        since = member.first_published if member else None
+        if member and survivors:
+            since = self._active_since(member, survivors)
         while accumulator := self._open:
             window = accumulator.window
             fire_at, trigger = window.next_firing()
             flush = next_flush(self._flushes, max(window.first, window.flushed)) if self._flushes else None
             if flush and member and member.message.position < flush:
                 flush = None
-            if member and fire_at is not None and member.first_published <= fire_at:
+            if since is not None and fire_at is not None and since <= fire_at:
                 fire_at = None  # the member comes first, and may move it
             if fire_at is not None and fire_at <= self._watermark and not (flush and time_of(flush) < fire_at):
                 self._fire(trigger, fire_at)
