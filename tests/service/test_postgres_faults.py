@@ -83,20 +83,21 @@ async def test_every_job_goes_on_with_few_connections(world, unpooled_url, limit
 
 async def test_stored_messages_drain_while_the_disk_is_full(world):
     replica = await world.start(CONFIG)
-    await world.send(*numbered(range(50), delay=2), *(message(n, delay=2, aggregation_id=n) for n in range(50, 100)))
+    world.sql("UPDATE routes SET paused = true")
+    await world.send(*numbered(range(50)), *(message(n, delay=0, aggregation_id=n) for n in range(50, 100)))
     await world.stored("outbox", 100)
-    world.sql(
-        "CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql "
-        "AS $$ BEGIN RAISE disk_full USING MESSAGE = 'could not extend file'; END $$"
-    )
+    await until(lambda: not world.broker.subscription(INGRESS).unacked)
+    on_insert = "CREATE OR REPLACE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {}; END $$".format
+    world.sql(on_insert("RAISE disk_full USING MESSAGE = 'could not extend file'"))
     for table in ("outbox", "receipts", "keys", "events", "tally_changes", "tallies", "dead_letters"):
         world.sql(f"CREATE TRIGGER no_room AFTER INSERT ON {table} FOR EACH ROW EXECUTE FUNCTION no_room()")
+    world.sql("UPDATE routes SET paused = false")
     world.sql(DEAD_REPLICAS_LEASE)
     await world.send(*numbered(range(100, 110)))
     await asyncio.wait_for(world.stored("outbox", 0), 15)
     assert world.broker.subscription(INGRESS).unacked == 10
 
-    world.sql("DROP FUNCTION no_room CASCADE")
+    world.sql(on_insert("RETURN NULL"))  # dropping the triggers would lock their tables, and could deadlock
     assert await repeats(world, range(110)) == 0
     await replica.logged("Postgres works again")
     await until(lambda: world.sql("SELECT sum(count) FROM tallies WHERE name = 'sent'") == [(110,)])
