@@ -37,7 +37,6 @@ class _Response:
     messages: list[Envelope]
     ack_ids: list[str]
     size: int
-    received: float
     extended: float
 
 
@@ -144,7 +143,7 @@ class Subscriber:
                 async for messages, ack_ids, size in responses:
                     self._outage.ended()
                     self._deadline = stream.deadline
-                    self._hold(_Response(messages, ack_ids, size, stream.heard, stream.heard))
+                    self._hold(_Response(messages, ack_ids, size, stream.heard))
                     del messages
                     # Only a server that ignores flow control, as Google's emulator does, gets this far over.
                     while self._is_over(2 * len(self._streams)):
