@@ -22,7 +22,7 @@ class Source(Protocol):
         """Runs until it is closed and all that it delivered is acked. Raises JorelError for a wrong setting."""
 
     async def take(self) -> Batch | None:
-        """The next batch, or None once it is closed or has ended. Two calls may wait at once."""
+        """The next batch, or None once it is closed or has ended."""
 
     def ack(self, batch: Any) -> None:
         """The batch's effects are committed."""

@@ -8,21 +8,20 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from itertools import groupby
 
 from jorel.connectors.contracts import Pace, Sender
 from jorel.core import retries
-from jorel.core.destination import DestinationFailed, PublishFailed, Refused, Sink
+from jorel.core.destination import DestinationFailed, Feed, PublishFailed, Refused, Sink
 from jorel.core.effects import DeadLetter, Stage
 from jorel.core.envelope import Envelope
 from jorel.core.message import OUTPUT_ID
 from jorel.core.times import SECOND
-from jorel.service.storage import Storage
-from jorel.store.commit import Committed
-from jorel.store.outbox.claim import LEASE, Lease
+from jorel.service.settler import Settler
 from jorel.store.outbox.lanes import LaneKind
-from jorel.store.outbox.settle import Failure, Result, settle
+from jorel.store.outbox.leases import LEASE, Lease
+from jorel.store.outbox.settle import Ended, Failure, Result
 
 _BEGIN_WITHIN = 1.2
 
@@ -41,6 +40,8 @@ class Delivery(ABC):
         self.lease, self.result = lease, Result()
         self.renewed = asked_at  # by the monotonic clock, from before the database was asked
         self.stopping, self.is_retry = False, any(row.attempts for row in lease.rows)
+        # The next message of an ordering key waits for the settlement, and so does a fed pipeline's watermark.
+        self.is_awaited = isinstance(lease.lane.destination, Feed) or any(each.ordering_key for each in lease.messages)
         self._slots = [slots.retries, slots.calls] if self.is_retry else [slots.calls]
         self._max_attempts, self._failures_in_a_row = max_attempts, 0
         self._granted, self._begun = asyncio.get_running_loop().time(), 0
@@ -57,8 +58,10 @@ class Delivery(ABC):
     @abstractmethod
     def _dead_letter(self, message: Envelope, reason: str) -> DeadLetter: ...
 
-    async def settle(self, storage: Storage) -> tuple[Committed, int]:
-        return await storage.run(settle, self.lease, self.result)
+    async def settle(self, settler: Settler) -> int:
+        """Returns how long its lane now backs off for."""
+        has_leftovers = len(self.result.sent) < len(self.lease.rows)
+        return await settler.settle(Ended(self.lease, self.result), soon=self.is_awaited or has_leftovers)
 
     def outputs(self, indexes: list[int]) -> list[Envelope]:
         return [self.lease.messages[index] for index in indexes]
@@ -72,7 +75,7 @@ class Delivery(ABC):
                 while run and await self._send(batch := await self._next_batch(run, pace)):
                     run = run[len(batch) :]
 
-        await asyncio.gather(*(work() for _ in runs[: pace.calls]))
+        await (work() if len(runs) == 1 else asyncio.gather(*(work() for _ in runs[: pace.calls])))
 
     async def _next_batch(self, run: Run, pace: Pace) -> list[int]:
         """Waits until the route's rate limit lets it go, since a lease can hold some of the coming allowance."""
@@ -129,7 +132,7 @@ class Delivery(ABC):
     async def _may_begin(self, slots: AsyncExitStack) -> bool:
         try:
             for each in self._slots:
-                async with asyncio.timeout_at(self._deadline):
+                async with asyncio.timeout_at(self._deadline) if each.locked() else nullcontext():
                     await slots.enter_async_context(each)
         except TimeoutError:
             return False

@@ -1,37 +1,39 @@
-"""Postgres to topics: for each lane, sleep until something is due, lease it, publish it, and settle the lease."""
+"""Postgres to topics: sleep until something is due, lease it in one transaction for all lanes, and publish it."""
 
 import asyncio
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from jorel.core.destination import Destination, RemoteStep, Sink
-from jorel.core.pipeline import Route
 from jorel.core.times import MILLISECOND, SECOND
 from jorel.outage import Outage
 from jorel.service.alarm import Alarm
 from jorel.service.connectors import Connectors
 from jorel.service.delivery import Delivery, Publication, Slots
 from jorel.service.running import RunningPipeline
+from jorel.service.settler import Settler
 from jorel.service.storage import Storage
 from jorel.store.commit import Committed
-from jorel.store.outbox.claim import LEASE, Lease, Limits, claim
+from jorel.store.db.clock import elapsed
+from jorel.store.outbox.claim import LEASE_BYTES, Claim, Request, claim
 from jorel.store.outbox.due import FEW_ROWS
 from jorel.store.outbox.lanes import Lane
-from jorel.store.outbox.settle import renew
+from jorel.store.outbox.leases import LEASE, Lease, renew
 
-_BATCH_ROWS = 2_000
-_BATCH_BYTES = 3_000_000  # with protobuf's framing, always within one request
+_LEASE_ROWS = 2_000
+_CLAIM_ROWS = 16_000  # that one claim asks for, and the bytes that it takes, over all lanes
+_CLAIM_BYTES = 6_000_000
 _MAX_BYTES = 32_000_000  # in flight over all lanes
 _SHARED_BYTES = 12_000_000  # beyond this only idle lanes claim, so that a hung topic leaves room for the others
-_SQUEEZED_BYTES = 100_000  # what an idle lane may still take while slow topics have used that up
-_LEASES_A_LANE = 4
+_FULL_LEASES_A_LANE = 4
+_LEASES_A_LANE = 24  # however small, which is half a second of steady traffic
 _RETRY_LEASES_A_LANE = 64
 _RELEASED_WITHIN = 3.0  # seconds after a lease runs out, while Postgres answers
 _ROUNDS_A_LEASE = 8  # of calls to a named sink, which bounds what a crash repeats
-_CLAIMS_AT_ONCE = 3  # leaves connections for ingest, however many lanes fall due together
-_CLAIM_GAP = 2 * MILLISECOND  # between claims on a lane that is keeping up, so that a trickle still forms batches
+_AFTER_THE_TIMERS = MILLISECOND  # so that what they fire in a beat goes out in the same beat
+_WAIT_FOR_TIMERS = 0.012
 _MOST_AHEAD = SECOND // 2
 _RENEW_AFTER = LEASE / SECOND / 4
 
@@ -39,15 +41,18 @@ _RENEW_AFTER = LEASE / SECOND / 4
 @dataclass(eq=False)
 class _LaneState:
     lane: Lane
-    alarm: Alarm
+    most_rows: int  # in one lease
     outage: Outage  # of the whole destination
     retries: Outage  # of single messages
-    leases: int = 0  # those of rows on their first try, since a retry that hangs must not keep others waiting
-    retry_leases: int = 0
+    since: int | None = None  # the due time of the first row that may be free
+    wake: int = 0  # when to claim it, which is later on a replica that stands by
+    quiet_until: int = 0  # by `elapsed`
+    # Those of rows on their first try are apart, since a retry that hangs must not keep others waiting.
+    leases: list[Lease] = field(default_factory=list)
+    retry_leases: list[Lease] = field(default_factory=list)
     rows: int = FEW_ROWS
-    backs_off: bool = False
-    round_trip: int = 0
-    sweep: bytes | None = None
+    last: Claim = field(default_factory=Claim)
+    served: int = 0  # when it last had a lease, by `elapsed`
 
 
 class Dispatcher:
@@ -56,41 +61,54 @@ class Dispatcher:
         storage: Storage,
         connectors: Connectors,
         pipelines: Mapping[str, RunningPipeline],
-        on_settled: Callable[[Delivery, Committed], None],
+        on_committed: Callable[[Committed], None],
+        on_settled: Callable[[Delivery], None],
     ) -> None:
         self._storage, self._connectors, self._on_settled = storage, connectors, on_settled
         self._pipelines = pipelines
+        self._alarm, self._settler = Alarm(storage.now, _AFTER_THE_TIMERS), Settler(storage, on_committed)
         self._lanes: dict[Lane, _LaneState] = {}
         self._slots: dict[Destination, Slots] = {}
-        self._claiming = asyncio.Semaphore(_CLAIMS_AT_ONCE)
         self._publishing: dict[Delivery, asyncio.Task[None]] = {}
         self._deliveries: set[Delivery] = set()
-        self._claims = self._bytes = 0
+        self._bytes = self._round_trip = 0
         self._changed = asyncio.Event()
-        self._stopping = False
+        self._claiming = self._stopping = self._is_behind = False
         self._tasks = asyncio.TaskGroup()
 
     async def run(self) -> None:
         async with self._tasks:
+            self._tasks.create_task(self._settler.run())
+            self._tasks.create_task(self._serve())
             while True:
                 await asyncio.sleep(_RENEW_AFTER / 2)
                 await self._renew()
 
-    def expect(self, lane: Lane, due: int | None, *, backs_off: bool | None = None) -> None:
-        """Tells of a row in the lane that is due then and, if it is known, whether the lane is backing off."""
+    def expect(self, lane: Lane, due: int, *, patience: int = 0) -> None:
+        """Tells of a row in the lane that is due then. Another replica gets `patience` to take it first."""
         if not (state := self._lanes.get(lane)):
             about = {"route": lane.route, "topic": str(lane.destination)}
             outages = Outage("publishing", about), Outage("publishing a message", about)
-            state = self._lanes[lane] = _LaneState(lane, Alarm(self._storage.now), *outages)
-            self._tasks.create_task(self._serve(state))
-        if backs_off is False and state.backs_off:  # it is over, or a reroute or another replica has ended it
-            state.backs_off = False
-            state.alarm.snooze(0)
-        state.alarm.set(due)
+            state = self._lanes[lane] = _LaneState(lane, self._most_rows(lane.destination), *outages)
+        state.wake = due + patience if state.since is None else min(state.wake, due + patience)
+        state.since = due if state.since is None else min(state.since, due)
+        self._set_alarm(state)
+
+    def expect_stored(self, lane: Lane, due: int, *, patience: int = 0) -> None:
+        """The same, for a row that has just been stored, and may lie within the stretch of a lease."""
+        self.expect(lane, due, patience=patience)
+        if any(lease.covers(due) for lease in self._lanes[lane].leases):
+            self._settler.hurry()
+
+    def end_backoff(self, lane: Lane) -> None:
+        """It is over, or a reroute or another replica has ended it."""
+        if (state := self._lanes.get(lane)) and state.last.backs_off:
+            state.last.backs_off, state.quiet_until = False, 0
 
     async def finish(self, max_wait: float) -> None:
         """Claims no more, and settles every lease. Publishes still unanswered after `max_wait` seconds are given up."""
         self._stopping = True
+        self._settler.hurry()
         with suppress(TimeoutError):
             await asyncio.wait_for(self._until(self._is_idle), max_wait / 2)
         for delivery in self._deliveries:
@@ -101,58 +119,102 @@ class Dispatcher:
             task.cancel()
         await self._until(self._is_idle)
 
-    async def _serve(self, state: _LaneState) -> None:
+    async def _serve(self) -> None:
         while True:
-            since = await state.alarm.wait()
-            await self._until(lambda: self._has_room(state))
-            async with self._claiming:
-                if self._stopping:
-                    return
-                self._claims += 1
-                try:
-                    await self._claim(state, since)
-                finally:
-                    self._claims -= 1
-                    self._changed.set()
+            await self._alarm.wait()
+            if not self._is_behind:
+                await self._let_timers_finish()
+            if self._stopping:
+                return
+            self._claiming, self._is_behind = True, False
+            if requests := self._requests():
+                await self._claim(requests)
+            self._claiming = False
+            self._changed.set()
+            for state in self._lanes.values():
+                self._set_alarm(state)
+            if self._is_behind:
+                self._alarm.snooze(0)
+
+    async def _let_timers_finish(self) -> None:
+        if firing := [each.timers.at_rest for each in self._pipelines.values() if not each.timers.at_rest.is_set()]:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_WAIT_FOR_TIMERS):
+                    for at_rest in firing:
+                        await at_rest.wait()
+
+    def _set_alarm(self, state: _LaneState) -> None:
+        if state.since is not None and self._has_room(state):
+            quiet_for = state.quiet_until - elapsed()
+            self._alarm.set(max(state.wake, self._storage.now() + quiet_for) if quiet_for > 0 else state.wake)
 
     def _has_room(self, state: _LaneState) -> bool:
-        if state.retry_leases >= _RETRY_LEASES_A_LANE:
+        if len(state.retry_leases) >= _RETRY_LEASES_A_LANE:
             return False
         return not state.leases or (
-            state.leases < _LEASES_A_LANE and self._bytes < _SHARED_BYTES and not state.outage.failures
+            len(state.leases) < _LEASES_A_LANE
+            and sum([len(lease.rows) for lease in state.leases]) <= (_FULL_LEASES_A_LANE - 1) * state.most_rows
+            and self._bytes < _SHARED_BYTES
+            and not state.outage.failures
         )
 
-    async def _claim(self, state: _LaneState, since: int) -> None:
-        if not (running := self._pipelines.get(state.lane.pipeline)):
-            return  # its messages wait for a replica that runs it, and knows its limits
-        route, asked_at = running.pipeline.routes_by_name.get(state.lane.route), time.monotonic()
-        claimed = await self._storage.run(claim, state.lane, since, self._limits(state, route))
-        state.round_trip = int((time.monotonic() - asked_at) * SECOND)
-        lease, state.sweep, state.backs_off = claimed.lease, claimed.sweep, claimed.backs_off
-        behind = lease and claimed.next_due is not None and claimed.next_due <= lease.claimed
-        state.alarm.snooze(claimed.wait or (0 if behind else _CLAIM_GAP))
-        state.alarm.set(claimed.next_due)
-        if lease:
-            # A claim looks at `rows` rows however few of them it takes, so that follows their number and size.
-            most = _BATCH_ROWS if behind or len(lease.rows) > FEW_ROWS // 2 else FEW_ROWS
-            state.rows = min(most, 2 + 2 * _BATCH_BYTES * len(lease.rows) // (lease.size + 1))
-            delivery = self._delivery(running, lease, route.max_attempts if route else None, asked_at)
-            self._count(state, delivery, 1)
-            self._deliveries.add(delivery)
-            self._tasks.create_task(self._deliver(state, delivery))
+    def _requests(self) -> list[Request]:
+        """For the lanes that have something due, the one that has waited longest first."""
+        now, instant, rows, requests = self._storage.now(), elapsed(), 0, []
+        due = [each for each in self._lanes.values() if each.since is not None and each.since <= now]
+        for state in sorted(due, key=lambda state: state.served):
+            if not (running := self._pipelines.get(state.lane.pipeline)):
+                state.since = None  # its messages wait for a replica that runs it, and knows its limits
+            elif state.quiet_until <= instant and self._has_room(state):
+                if (rows := rows + state.rows) > _CLAIM_ROWS:
+                    self._is_behind = True
+                    break
+                requests.append(self._request(state, running))
+                state.since = None
+        return requests
 
-    def _limits(self, state: _LaneState, route: Route | None) -> Limits:
-        roomy, destination = self._bytes < _MAX_BYTES, state.lane.destination
-        limits = Limits(state.rows, _BATCH_BYTES if roomy else _SQUEEZED_BYTES, allow_oversize=roomy)
-        limits.sweep, limits.ahead = state.sweep, min(state.round_trip, _MOST_AHEAD)
-        if self._storage.steady_for > 2 * _RELEASED_WITHIN:
-            limits.leases_after = self._storage.now() - int(_RELEASED_WITHIN * SECOND)
-        if isinstance(destination, Sink):
-            pace = self._connectors.sender_to(destination).pace
-            limits.rows = min(limits.rows, pace.messages * pace.calls * _ROUNDS_A_LEASE)
-        if route and not isinstance(destination, RemoteStep):
-            limits.rate, limits.expires_after = route.rate, route.expires_after
-        return limits
+    def _request(self, state: _LaneState, running: RunningPipeline) -> Request:
+        lane, last = state.lane, state.last
+        request = Request(lane, state.since or 0, min(state.rows, state.most_rows), sweep=last.sweep, lag=last.lag)
+        request.input_first = running.ingest.comes_first
+        if (route := running.pipeline.routes_by_name.get(lane.route)) and not isinstance(lane.destination, RemoteStep):
+            request.rate, request.expires_after = route.rate, route.expires_after
+            request.ahead = min(self._round_trip, _MOST_AHEAD)
+        return request
+
+    def _most_rows(self, destination: Destination) -> int:
+        if not isinstance(destination, Sink):
+            return _LEASE_ROWS
+        pace = self._connectors.sender_to(destination).pace
+        return min(_LEASE_ROWS, pace.messages * pace.calls * _ROUNDS_A_LEASE)
+
+    async def _claim(self, requests: list[Request]) -> None:
+        storage, asked_at, pipelines = self._storage, time.monotonic(), dict(self._pipelines)
+        is_steady = storage.steady_for > 2 * _RELEASED_WITHIN
+        leases_after = storage.now() - int(_RELEASED_WITHIN * SECOND) if is_steady else 0
+        claims = await storage.run_often(claim, requests, min(_CLAIM_BYTES, _MAX_BYTES - self._bytes), leases_after)
+        self._round_trip = int((time.monotonic() - asked_at) * SECOND)
+        for lane, claimed in claims.items():
+            state, running = self._lanes[lane], pipelines[lane.pipeline]
+            lease, claimed.lease = claimed.lease, None
+            state.last, state.quiet_until = claimed, max(state.quiet_until, elapsed() + claimed.wait)
+            if lease:
+                self._start(state, running, lease, asked_at)
+            if claimed.next_due is not None:
+                self.expect(lane, claimed.next_due, patience=0 if claimed.is_behind else running.patience)
+
+    def _start(self, state: _LaneState, running: RunningPipeline, lease: Lease, asked_at: float) -> None:
+        is_behind, route = state.last.is_behind, running.pipeline.routes_by_name.get(state.lane.route)
+        # A claim looks at `rows` rows however few of them it takes, so that follows their number and size.
+        most = _LEASE_ROWS if is_behind or len(lease.rows) > FEW_ROWS // 2 else FEW_ROWS
+        state.rows, state.served = min(most, 2 + 2 * LEASE_BYTES * len(lease.rows) // (lease.size + 1)), elapsed()
+        delivery = self._delivery(running, lease, route.max_attempts if route else None, asked_at)
+        delivery.is_awaited |= is_behind
+        (state.retry_leases if delivery.is_retry else state.leases).append(lease)
+        self._bytes += lease.size
+        self._is_behind |= is_behind
+        self._deliveries.add(delivery)
+        self._tasks.create_task(self._deliver(state, delivery))
 
     def _delivery(self, running: RunningPipeline, lease: Lease, max_attempts: int | None, asked_at: float) -> Delivery:
         if isinstance(destination := lease.lane.destination, RemoteStep):
@@ -164,33 +226,32 @@ class Dispatcher:
         slots = self._slots.setdefault(destination, Slots(sender.pace.calls))
         return Publication(sender, lease, slots, max_attempts, asked_at)
 
-    def _count(self, state: _LaneState, delivery: Delivery, change: int) -> None:
-        if delivery.is_retry:
-            state.retry_leases += change
-        else:
-            state.leases += change
-        self._bytes += change * delivery.lease.size
-
     async def _deliver(self, state: _LaneState, delivery: Delivery) -> None:
         result = delivery.result
         publishing = self._publishing[delivery] = self._tasks.create_task(delivery.publish())
         await asyncio.wait([publishing])
         del self._publishing[delivery]
+        result.ended = self._storage.now()
         if result.sent and delivery.is_retry:
             state.retries.ended()
-        committed, backoff = await delivery.settle(self._storage)
-        if backoff:
+        delivery.is_awaited |= self._stopping or not self._has_room(state)
+        if backoff := await delivery.settle(self._settler):
             state.outage.failed(result.error or result.first_failures[-1].reason)
-            state.backs_off = True
-            state.alarm.snooze(backoff)
+            state.last.backs_off, state.quiet_until = True, elapsed() + backoff
         elif result.answered:
             state.outage.ended()
         if result.failed:
             state.retries.failed(next(iter(result.failed.values())).reason)
+        was_crowded = self._bytes >= _SHARED_BYTES
         self._deliveries.remove(delivery)
-        self._count(state, delivery, -1)
+        (state.retry_leases if delivery.is_retry else state.leases).remove(delivery.lease)
+        self._bytes -= delivery.lease.size
+        for each in self._lanes.values() if was_crowded else [state]:
+            self._set_alarm(each)
+        if state.last.is_behind:
+            self._alarm.snooze(0)
         self._changed.set()
-        self._on_settled(delivery, committed)
+        self._on_settled(delivery)
 
     async def _renew(self) -> None:
         asked_at = time.monotonic()
@@ -203,7 +264,7 @@ class Dispatcher:
                     delivery.stopping = True
 
     def _is_idle(self) -> bool:
-        return not self._claims and not self._deliveries
+        return not self._claiming and not self._deliveries
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():

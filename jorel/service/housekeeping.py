@@ -18,7 +18,7 @@ from jorel.store.db import clock_steps
 from jorel.store.db.connections import Transaction
 from jorel.store.ingest import watermarks
 from jorel.store.keys import firing
-from jorel.store.outbox import lanes, settle
+from jorel.store.outbox import lanes, leases
 
 log = structlog.get_logger()
 
@@ -41,30 +41,34 @@ async def poll(storage: Storage, pipelines: Pipelines, dispatcher: Dispatcher) -
         """Returns whether anything is due soon."""
         times = []
         for lane, due, retry_at in await lanes.ready_times(tx):
-            dispatcher.expect(lane, due, backs_off=retry_at > tx.now)
-            times.append(due)
+            if running := pipelines.get(lane.pipeline):
+                if retry_at <= tx.now:
+                    dispatcher.end_backoff(lane)
+                dispatcher.expect(lane, due, patience=running.patience)
+                times.append(due)
         for name, wake in (await firing.next_wakes(tx)).items():
             if wake is not None and (running := pipelines.get(name)):
-                running.timers.alarm.set(wake)
+                running.timers.expect(wake, patience=running.patience)
                 times.append(wake)
         return any(at < tx.now + _SOON for at in times)
 
     while True:
         started = time.monotonic()
-        pause = _POLL_EVERY if await storage.run(once) else 2 * _POLL_EVERY
+        pause = _POLL_EVERY if await storage.run_often(once) else 2 * _POLL_EVERY
         # While a long transaction blocks vacuum, the query wades through dead rows. It must not take over.
         await asyncio.sleep(min(max(pause, 5 * (time.monotonic() - started)), 4 * _POLL_EVERY))
 
 
 async def report(storage: Storage, pipelines: Pipelines) -> None:
     async def once(tx: Transaction) -> tuple[int, dict[str, Cause | None]]:
-        released = await settle.release_expired(tx) if storage.steady_for > _GRACE else 0
+        await tx.begun()
+        released = await leases.release_expired(tx) if storage.steady_for > _GRACE else 0
         found = await watermarks.report(tx, {name: running.report() for name, running in pipelines.items()})
         return released, {name: each.cause if tx.now - each.at > LATE else None for name, each in found.items()}
 
     logged: dict[str, Cause | None] = {}
     while True:
-        released, causes = await storage.run(once)
+        released, causes = await storage.run_often(once)
         if released:
             log.warning("leases ran out; their messages may go out twice", count=released)
         for name, cause in causes.items():
@@ -79,7 +83,7 @@ async def report(storage: Storage, pipelines: Pipelines) -> None:
 async def watch_clock(storage: Storage) -> None:
     clock, steps, was_behind = storage.database.clock, None, False
     while True:
-        await storage.run(clock_steps.share_correction, clock)
+        await storage.run_often(clock_steps.share_correction, clock)
         if clock.correction and not was_behind:
             log.warning("the database's clock is behind; going by publish times", seconds=clock.correction // SECOND)
         elif was_behind and not clock.correction:
@@ -95,7 +99,7 @@ async def evict(storage: Storage) -> None:
     """On a loop of its own, since every other may be waiting for the locks that it frees."""
     while True:
         await asyncio.sleep(2 * _REPORT_EVERY)
-        if evicted := await storage.run(upkeep.evict_stalled):
+        if evicted := await storage.run_often(upkeep.evict_stalled):
             log.warning("ended the database sessions of a stalled replica", count=evicted)
 
 
@@ -134,7 +138,7 @@ async def add_up(storage: Storage) -> None:
             await storage.run(tallies.age, _MINUTES_KEPT)
             after = 0  # for a change that was committed long after it got its id
         # Starting near the last round's rows skips the dead ones that a long transaction keeps in the index.
-        first, more = await storage.run(fold)
+        first, more = await storage.run_often(fold)
         size = min(4 * size, tallies.FOLD_BYTES)
         after = after if first is None else first - 1
         await asyncio.sleep(0 if more else _ADD_UP_EVERY)

@@ -5,7 +5,7 @@ Labels are names from the config, and never anything from a message.
 
 import asyncio
 import time
-from bisect import bisect_left
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from prometheus_client import REGISTRY, CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-from jorel.core.effects import Counted, Outcome
-from jorel.core.envelope import Envelope, time_of
+from jorel.core.effects import Outcome
+from jorel.core.envelope import time_of
 from jorel.core.times import MILLISECOND, SECOND
 from jorel.core.watermark import Cause
 from jorel.operations.status import PipelineStatus, RouteStatus, Status, status
@@ -53,14 +53,11 @@ class _Lateness:
     count: int = 0
     total: int = 0
 
-    def add(self, sent: list[Counted], now: int) -> None:
-        # A time that was already past when the message was published is no delay of Jor-El's.
-        dues = sorted([max(each.due, each.publish_time) for each in sent if isinstance(each, Envelope)])
+    def add(self, in_order: list[int]) -> None:
         for index, bound in enumerate(LATENESS_BOUNDS_MS):
-            self.within[index] += len(dues) - bisect_left(dues, now - bound * MILLISECOND)
-        late = bisect_left(dues, now)
-        self.count += len(dues)
-        self.total += late * now - sum(dues[:late])
+            self.within[index] += bisect_right(in_order, bound * MILLISECOND)
+        self.count += len(in_order)
+        self.total += sum(in_order[bisect_right(in_order, 0) :])
 
 
 class Metrics:
@@ -97,12 +94,11 @@ class Metrics:
             return None
 
     def _observe(self, committed: Committed) -> None:
-        now = committed.now
+        for route, lateness in committed.lateness.items():
+            self._lateness[committed.pipeline, route].add(lateness)
         for (outcome, route, _), messages in committed.effects.outcomes.items():
             self._outcomes[committed.pipeline, route, outcome] += len(messages)
-            if outcome is Outcome.SENT:
-                self._lateness[committed.pipeline, route].add(messages, now)
-            elif outcome is Outcome.RECEIVED and messages:
+            if outcome is Outcome.RECEIVED and messages:
                 lag = max(self._replica.storage.now() - time_of(messages[0].position), 0) / SECOND
                 self._lags[committed.pipeline] = lag, time.monotonic()
 
@@ -118,7 +114,7 @@ class Metrics:
             outcomes.add_metric(labels, count)
         yield outcomes
 
-        lateness = HistogramMetricFamily("jorel_lateness_seconds", "From due to recorded as sent.", labels=_ROUTE)
+        lateness = HistogramMetricFamily("jorel_lateness_seconds", "From due to confirmed as sent.", labels=_ROUTE)
         bounds = [str(bound / 1000) for bound in LATENESS_BOUNDS_MS] + ["+Inf"]
         for names, each in self._lateness.items():
             lateness.add_metric(names, list(zip(bounds, [*each.within, each.count], strict=True)), each.total / SECOND)

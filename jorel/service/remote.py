@@ -12,11 +12,11 @@ from jorel.core.envelope import Envelope
 from jorel.core.steps.base import StepContext
 from jorel.core.steps.remote import Answer, Remote
 from jorel.service.delivery import Delivery, Slots
+from jorel.service.settler import Settler
 from jorel.service.storage import Storage
-from jorel.store.commit import Committed
 from jorel.store.db.connections import BrokenQuery, Transaction, first_line
-from jorel.store.outbox.claim import Lease
-from jorel.store.outbox.settle import Failure, Resumption, settle
+from jorel.store.outbox.leases import Lease
+from jorel.store.outbox.settle import Ended, Failure, Resumption, settle
 from jorel.store.pipelines.route_versions import RouteVersions
 from jorel.threads import in_thread
 
@@ -54,13 +54,16 @@ class RemoteCall(Delivery):
         else:
             await self._send_all(Pace(self._endpoint.batch_size, CALLS_AT_ONCE, mixes_ordering_keys=True))
 
-    async def settle(self, storage: Storage) -> tuple[Committed, int]:
+    async def settle(self, settler: Settler) -> int:
+        storage = self._storage
         try:
             if self.result.sent:
                 # Before the transaction, so that steps which block hold no connection.
                 self._effects = await in_thread(partial(self._resume, sorted(self.result.sent), storage.now()))
                 resumption = Resumption(self._rest_of_route, self._routes.windows)
-                return await storage.run(settle, self.lease, self.result, resumption)
+                committed, backoffs = await storage.run(settle, [Ended(self.lease, self.result)], resumption)
+                settler.on_committed(committed)
+                return backoffs.get(self.lease.term, 0)
         except BrokenQuery:
             raise
         except Exception as error:  # one message's fault must not end the replica
@@ -69,7 +72,7 @@ class RemoteCall(Delivery):
             self.result.failed |= dict.fromkeys(self.result.sent, Failure(reason))
         finally:
             self.result.sent = []  # they were answered, and have not gone out
-        return await super().settle(storage)
+        return await super().settle(settler)
 
     @property
     def _step(self) -> Remote:

@@ -78,7 +78,7 @@ class Replica:
         self.observers: list[Callable[[Committed], None]] = []
         self.connectors = Connectors(config, self.pipelines, self.storage)
         self.supervisor = Supervisor(self.storage, config, self.pipelines, self.connectors, self._committed)
-        self._dispatcher = Dispatcher(self.storage, self.connectors, self.pipelines, self._settled)
+        self._dispatcher = Dispatcher(self.storage, self.connectors, self.pipelines, self._committed, self._settled)
         self._on_sent = on_sent
         self._started = self._stopping = False
 
@@ -145,16 +145,16 @@ class Replica:
                 return outage.ended()
 
     def _committed(self, committed: Committed) -> None:
-        for lane, due in committed.work.items():
-            self._dispatcher.expect(lane, due)
         if running := self.pipelines.get(committed.pipeline):
-            running.timers.alarm.set(committed.wake)
+            running.timers.expect(committed.wake, patience=running.patience)
+            for lane, due in committed.work.items():
+                is_own = due <= committed.now and bool(committed.effects.sends)  # no other replica expects it
+                self._dispatcher.expect_stored(lane, due, patience=0 if is_own else running.patience)
         if dead := committed.effects.dead:
             log.warning("dead letters; see `jorel dead-letters list`", count=len(dead), route=dead[0].route)
         for observer in self.observers:
             observer(committed)
 
-    def _settled(self, delivery: Delivery, committed: Committed) -> None:
-        self._committed(committed)
+    def _settled(self, delivery: Delivery) -> None:
         if self._on_sent and (sent := delivery.result.sent):
             self._on_sent(str(delivery.lease.lane.destination), [each.opened() for each in delivery.outputs(sent)])

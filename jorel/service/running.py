@@ -1,19 +1,30 @@
-"""One pipeline on one replica: its ingest and its timers."""
+"""One pipeline on one replica: its ingest and its timers.
+
+Replicas that all woke for every due time would do the same work several times over. So one of them is the pipeline's
+timekeeper, and wakes on time. The others stand by: they wake a little later, and take whatever it has left.
+Nothing but cost and punctuality depends on there being exactly one.
+"""
 
 import asyncio
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 
 from jorel.config import Config
 from jorel.connectors.contracts import Source
+from jorel.core.times import MILLISECOND
 from jorel.core.watermark import BACKLOG_SILENCE
 from jorel.service.ingest import Ingest
 from jorel.service.schedules import run_schedules
 from jorel.service.storage import Storage
 from jorel.service.timers import Timers
 from jorel.store.commit import Committed
+from jorel.store.db.clock import elapsed
 from jorel.store.ingest import watermarks
 from jorel.store.pipelines import route_versions
 from jorel.store.pipelines.route_versions import RouteVersions
+
+_STANDS_BY = 200 * MILLISECOND
+_FOUND_WITHIN = 1_200 * MILLISECOND  # by the timekeeper's poll, once another replica has stored it
 
 
 class RunningPipeline:
@@ -22,10 +33,16 @@ class RunningPipeline:
     ) -> None:
         self.config, self.pipeline, self.source = config, config.pipeline, source
         self.routes = RouteVersions(self.pipeline)
-        self.ingest = Ingest(storage, self.routes, on_committed)
-        self.timers = Timers(storage, self.routes, on_committed)
+        self.ingest = Ingest(storage, self.routes, self._on_stored)
+        self.timers = Timers(storage, self.routes, on_committed, self.ingest.comes_first)
+        self.is_timekeeper, self._punctual_until = True, 0
         self._storage, self._on_committed = storage, on_committed
         self._closed = asyncio.Event()
+
+    @property
+    def patience(self) -> int:
+        """How long this replica leaves what is due to the timekeeper."""
+        return 0 if self.is_timekeeper or elapsed() < self._punctual_until else _STANDS_BY
 
     async def register(self) -> None:
         await self._storage.run(watermarks.register, self.pipeline)
@@ -33,10 +50,11 @@ class RunningPipeline:
 
     async def run(self) -> None:
         """Runs until it is closed, and all that its source delivered is stored and acked."""
-        async with asyncio.TaskGroup() as tasks:
+        async with asyncio.TaskGroup() as tasks, AsyncExitStack() as ending:
+            ending.callback(self.ingest.abandon)
             chores = [
                 tasks.create_task(self.timers.run()),
-                tasks.create_task(run_schedules(self._storage, self.routes, self._on_committed)),
+                tasks.create_task(run_schedules(self._storage, self.routes, self._on_stored)),
             ]
             if self.source:
                 await self.ingest.read(self.source)
@@ -53,3 +71,9 @@ class RunningPipeline:
         if not self.source:
             return watermarks.Report(is_reading=True, silence=0)
         return watermarks.Report(self.source.is_reading, BACKLOG_SILENCE if self.source.origin.can_lag else 0)
+
+    def _on_stored(self, committed: Committed) -> None:
+        soon = committed.now + _FOUND_WITHIN
+        if any(due is not None and due < soon for due in (committed.wake, *committed.work.values())):
+            self._punctual_until = elapsed() + _FOUND_WITHIN  # the timekeeper may not learn of it in time
+        self._on_committed(committed)

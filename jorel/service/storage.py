@@ -16,6 +16,7 @@ log = structlog.get_logger()
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Work = Callable[[Transaction], Awaitable[T]]
 
 _SLOW = 5.0
 _STEADY = 1.5  # longer than the wait between tries
@@ -38,18 +39,25 @@ class Storage:
         self, work: Callable[Concatenate[Transaction, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """`work` must be safe to repeat, since a commit's answer can be lost."""
+        return await self._run(self.database.run, lambda tx: work(tx, *args, **kwargs))
 
+    async def run_often(
+        self, work: Callable[Concatenate[Transaction, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """See `Database.run_often`."""
+        return await self._run(self.database.run_often, lambda tx: work(tx, *args, **kwargs))
+
+    async def _run(self, run: Callable[[Work[T]], Awaitable[T]], work: Work[T]) -> T:
         async def attempt(tx: Transaction) -> T:
-            self._notice_steps()
             tx.put_off = self.put_off if time.monotonic() < self._full_until else None
             set_aside = tx.set_aside
             tx.after_commit.append(lambda: _report_damage(set_aside))
-            return await work(tx, *args, **kwargs)
+            return await work(tx)
 
         while True:
             started = time.monotonic()
             try:
-                result = await self.database.run(attempt)
+                result = await run(attempt)
             except DiskFull as error:  # leases can be settled and renewed meanwhile, so the database is still steady
                 self._full_until = time.monotonic() + _FULL_FOR
                 await asyncio.sleep(self._outage.failed(error))
@@ -57,6 +65,7 @@ class Storage:
                 self._failed = time.monotonic()
                 await asyncio.sleep(self._outage.failed(error))
             else:
+                self._notice_steps()
                 self._answered = time.monotonic()
                 if self._answered - started > _SLOW:
                     self._failed = self._answered

@@ -7,6 +7,7 @@ from functools import partial
 
 import structlog
 
+from jorel.core.gathering import InputFirst
 from jorel.core.times import MILLISECOND, SECOND
 from jorel.outage import Outage
 from jorel.service.alarm import Alarm
@@ -22,26 +23,41 @@ log = structlog.get_logger()
 
 _KEYS_A_TURN = 1_000
 _TURNS_IN_A_ROW = 10  # before handovers and starved keys are seen to
-_TURN_GAP = 2 * MILLISECOND
-_WHILE_LOCKED = 20 * MILLISECOND
 _WHILE_HELD = 50 * MILLISECOND
 _STARVED_AFTER = 200 * MILLISECOND
 _POSTPONE = 5 * SECOND
+_NEVER = 1 << 62
 
 
 class Timers:
-    def __init__(self, storage: Storage, routes: RouteVersions, on_committed: Callable[[Committed], None]) -> None:
-        self.alarm = Alarm(storage.now)
+    def __init__(
+        self,
+        storage: Storage,
+        routes: RouteVersions,
+        on_committed: Callable[[Committed], None],
+        input_first: InputFirst,
+    ) -> None:
+        self.at_rest = asyncio.Event()  # clear during the first turn of a beat
+        self._alarm, self._since = Alarm(storage.now, phase=0), _NEVER
         self._storage, self._routes, self._on_committed = storage, routes, on_committed
         self._limit = _KEYS_A_TURN
-        self._fire = partial(firing.fire_due, patience=Patience())
+        self._fire = partial(firing.fire_due, patience=Patience(), input_first=input_first)
         self._lag = 0
         self._waited = 0
         self._outage = Outage("firing a window", {"pipeline": routes.pipeline.name})
 
+    def expect(self, wake: int | None, *, patience: int = 0) -> None:
+        """Tells of a key that wakes then. Another replica gets `patience` to take it first."""
+        if wake is not None:
+            self._since = min(self._since, wake)
+            self._alarm.set(wake + patience)
+
     async def run(self) -> None:
         while True:
-            since = await self.alarm.wait()
+            self.at_rest.set()
+            since = min(await self._alarm.wait(), self._since)
+            self._since = _NEVER
+            self.at_rest.clear()
             try:
                 await self._fire_due(since)
             except TurnFailed as failure:
@@ -52,20 +68,20 @@ class Timers:
                     pipeline=self._routes.pipeline.name,
                     route=str(route),
                 )
-                self.alarm.set(since)
+                self.expect(since)
 
     async def _fire_due(self, since: int) -> None:
         storage, routes = self._storage, self._routes
         turn = await self._turn(since)
+        self.at_rest.set()
         if turn.fired == self._limit:
             # One turn is worked out while Postgres stores the other.
             for result in await asyncio.gather(self._catch_up(since), self._catch_up(since), return_exceptions=True):
                 if result:
                     raise result
-        else:
-            self.alarm.snooze(
-                _WHILE_HELD if turn.lag else _WHILE_LOCKED if turn.skipped and not turn.fired else _TURN_GAP
-            )
+            self._alarm.snooze(0)
+        elif turn.lag:
+            self._alarm.snooze(_WHILE_HELD)
         self._limit = min(2 * self._limit, _KEYS_A_TURN)
         if (
             turn.skipped
@@ -81,7 +97,7 @@ class Timers:
             self._on_committed(moved)
 
     async def _turn(self, since: int) -> Turn:
-        turn = await self._storage.run(self._fire, self._routes, self._limit, since, self._lag)
+        turn = await self._storage.run_often(self._fire, self._routes, self._limit, since, self._lag)
         self._lag = turn.lag
         self._on_committed(turn.committed)
         return turn
@@ -96,7 +112,7 @@ class Timers:
         self._outage.failed(repr(failure.__cause__))
         self._limit = max(1, len(failure.keys) // 2)
         if not failure.keys:
-            self.alarm.snooze(_POSTPONE // 10)
+            self._alarm.snooze(_POSTPONE // 10)
         elif len(failure.keys) == 1:
             await self._storage.run(firing.postpone, failure.keys, _POSTPONE)
-        self.alarm.set(since)
+        self.expect(since)

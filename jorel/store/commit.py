@@ -24,6 +24,7 @@ class Committed:
     effects: Effects = field(default_factory=Effects)
     work: NewWork = field(default_factory=dict)
     wake: int | None = None  # the earliest of the keys that it saved
+    lateness: dict[str, list[int]] = field(default_factory=dict)  # by route, that of each output that was sent, sorted
 
 
 async def commit(

@@ -6,7 +6,7 @@ transaction appends one row of changes, and housekeeping adds those up.
 Sending must not need room on a disk that is full. A replica then keeps its changes in memory, and records no history.
 """
 
-from bisect import bisect_left
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
@@ -71,14 +71,13 @@ class Stats:
         for minute, count in Counter([due // MINUTE for due in dues]).items():
             self.count(route, Gauge.DUE, sign * count, minute)
 
-    def count_lateness(self, route: str, dues: Iterable[int]) -> None:
-        in_order, now = sorted(dues), self._tx.now
-        later = len(in_order)
+    def count_lateness(self, route: str, in_order: Sequence[int]) -> None:
+        counted = 0
         for bound in (*LATENESS_BOUNDS_MS, None):
-            rest = bisect_left(in_order, now - bound * MILLISECOND) if bound else 0
-            if later > rest:
-                self.count(route, lateness_name(bound), later - rest, now // MINUTE)
-            if not (later := rest):
+            within = bisect_right(in_order, bound * MILLISECOND) if bound else len(in_order)
+            if within > counted:
+                self.count(route, lateness_name(bound), within - counted, self._tx.now // MINUTE)
+            if (counted := within) == len(in_order):
                 break
 
     def record(self, effects: Effects) -> None:

@@ -1,11 +1,12 @@
 """Jor-El with a fault planted in it, to show that the checker can fail: python -m tests.chaos.mutants NAME run"""
 
 import sys
+from dataclasses import replace
 
 from jorel.cli import main
 from jorel.connectors.pubsub.subscriber import Batch, Subscriber
 from jorel.core import watermark
-from jorel.store.outbox import claim
+from jorel.store.outbox import due
 
 
 def ack_before_commit():
@@ -22,8 +23,8 @@ def ack_before_commit():
 
 def ignore_lease_terms():
     """A claim takes rows as if no other term held them."""
-    in_free_stretch = claim.in_free_stretch
-    claim.in_free_stretch = lambda tx, search, _: in_free_stretch(tx, search, [])
+    free_stretches = due.free_stretches
+    due.free_stretches = lambda search, end: free_stretches(replace(search, leased=[]), end)
 
 
 def wait_for_stragglers():

@@ -7,8 +7,7 @@ import pytest
 from jorel.config import parse_config
 from jorel.operations import routes
 from jorel.store.outbox import lanes
-from jorel.store.outbox.claim import Limits, claim
-from jorel.store.outbox.settle import Result, settle
+from jorel.store.outbox.settle import Result
 from tests.support.timeline import START, TICK, on_time, pipeline, published, route
 
 
@@ -20,7 +19,7 @@ async def receive(store, *messages):
 
 async def lease_one(store):
     [(lane, _, _)] = await store.run(lanes.ready_times)
-    return (await store.run(claim, lane, 0, Limits(1, 1000))).lease
+    return await store.claim(lane, 1)
 
 
 def sent(outputs):
@@ -52,7 +51,7 @@ async def test_a_cancel_is_too_late_for_a_publish_in_flight_which_is_then_not_re
 
     done = await api.post("cancel", id="k")
     assert (done["caught"], done["in_flight"], done["too_late"]) == (1, 1, True)
-    await store.run(settle, lease, Result(error="away"))
+    await store.settle(lease, Result(error="away"))
     assert await store.play([]) == []
 
 
@@ -149,7 +148,7 @@ async def test_reroute_leaves_what_is_in_flight_and_reaches_old_windows_when_run
     await api.post("reroute", 400, old="typo", new="not a topic")
     await api.post("reroute", 400, old="typo", new="projects/p/topics/typo")
     assert await api.post("reroute", old="typo", new="out") == {"moved": 1, "left": 1, "open_windows": 1}
-    await store.run(settle, lease, Result(error="no such topic"))
+    await store.settle(lease, Result(error="no such topic"))
     assert [lane["error"] for lane in (await api.route())["lanes"]] == [None, "no such topic"]
 
     await api.post("pause", route="w")

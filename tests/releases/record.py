@@ -21,8 +21,7 @@ from jorel.store import tallies
 from jorel.store.ingest import bookmarks, schedules
 from jorel.store.keys import firing
 from jorel.store.outbox import lanes
-from jorel.store.outbox.claim import Limits, claim
-from jorel.store.outbox.settle import Result, settle
+from jorel.store.outbox.settle import Result
 from tests.support.stepped_store import SteppedStore
 
 THEN = parse_instant("2025-06-01T00:00:00Z")
@@ -75,10 +74,10 @@ async def fill(url, folder):
     store.now += SECOND
     await store.run(firing.fire_due, store.routes, 100)
     [lane] = [lane for lane, due, _ in await store.run(lanes.ready_times) if due <= store.now]
-    refused = (await store.run(claim, lane, 0, Limits(1, 1000))).lease
-    await store.run(claim, lane, 0, Limits(1, 1000))
+    refused = await store.claim(lane, 1)
+    await store.claim(lane, 1)
     letter = DeadLetter(refused.messages[0], "the topic refused it", lane.route, Stage.OUTPUT, str(lane.destination))
-    await store.run(settle, refused, Result(dead={0: letter}, error="and then it failed"))
+    await store.settle(refused, Result(dead={0: letter}, error="and then it failed"))
     await store.run(bookmarks.update, pipeline.name, "file", lambda mark, now: mark.reserved(0, 10, b"holder", now))
     await store.database.aclose()
 

@@ -9,7 +9,7 @@ import pytest
 from jorel.core.times import HOUR, SECOND
 from jorel.store.db import clock, clock_steps
 from jorel.store.ingest import schedules
-from jorel.store.outbox.settle import Failure, Result, settle
+from jorel.store.outbox.settle import Failure, Result
 from tests.support.accounting import repeats, trickle
 from tests.support.timeline import START, pipeline, published, route
 from tests.support.world import numbered
@@ -66,7 +66,7 @@ async def test_a_backoff_from_a_clock_that_was_ahead_ends(store):
     await store.receive([published("a", 0, 0, None)])
     store.now = START + HOUR
     [lane] = await store.lanes()
-    await store.run(settle, await store.claim(lane), Result(failed={0: Failure("500")}))
+    await store.settle(await store.claim(lane), Result(failed={0: Failure("500")}))
     store.now = START + SECOND
     await store.run(clock_steps.end_waits)
     assert await store.publish(lane)

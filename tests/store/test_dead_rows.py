@@ -3,8 +3,8 @@
 import psycopg
 
 from jorel.core.times import SECOND
-from jorel.store.outbox.claim import Limits, claim
-from jorel.store.outbox.settle import Result, settle
+from jorel.store.outbox.claim import Request, claim
+from jorel.store.outbox.settle import Ended, Result, settle
 from tests.support.timeline import START, TICK, pipeline, published
 
 _BLOCKS_READ = """
@@ -15,16 +15,21 @@ _BLOCKS_READ = """
 async def test_a_claim_on_an_ordered_lane_reads_no_more_for_the_dead_rows_of_an_old_snapshot(store, database_url):
     async def send_one(tx, lane, since):
         before = await tx.value(_BLOCKS_READ)
-        lease = (await claim(tx, lane, since, Limits(64, 3_000_000, leases_after=since - 3 * SECOND))).lease
-        await settle(tx, lease, Result(sent=[0]))
+        tx.commit = keep_open  # the count is the transaction's
+        lease = (await claim(tx, [Request(lane, since, 64)], 3_000_000, since - 3 * SECOND))[lane].lease
+        await settle(tx, [Ended(lease, Result(sent=[0]))])
+        del tx.commit
         return await tx.value(_BLOCKS_READ) - before
+
+    async def keep_open():
+        pass
 
     async def blocks_for_one(number):
         await store.move(store.now + 60 * SECOND)
         at = (store.now - START) // TICK
         await store.receive([published(f"one-{number}", at, 0, key=None, ordering_key="one")])
         [lane] = await store.lanes()
-        return lane, await store.run(send_one, lane, store.now)
+        return lane, await store.run_often(send_one, lane, store.now)
 
     await store.start(pipeline({"topic-name": "out"}))
     lane, fresh = await blocks_for_one(0)

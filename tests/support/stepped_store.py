@@ -14,8 +14,8 @@ from jorel.store.ingest import watermarks
 from jorel.store.ingest.batches import ingest
 from jorel.store.keys import firing
 from jorel.store.outbox import lanes
-from jorel.store.outbox.claim import Limits, claim
-from jorel.store.outbox.settle import Result, settle
+from jorel.store.outbox.claim import Request, claim
+from jorel.store.outbox.settle import Ended, Result, settle
 from jorel.store.pipelines import route_versions
 from tests.support.timeline import START, TICK, Output
 
@@ -41,7 +41,7 @@ class SteppedStore:
     def __init__(self, url):
         self.now, self.outputs, self.pipeline = START, [], None
         self.database = Database(url, clock=lambda: self.now)
-        self.run = self.database.run
+        self.run, self.run_often = self.database.run, self.database.run_often
         self.source, self.meter = "subscription", LagMeter(1)
 
     async def start(self, pipeline, *fed):
@@ -68,7 +68,7 @@ class SteppedStore:
     async def receive(self, messages, routes=None, origin=None):
         routes, origin = routes or self.routes, origin or Origin(self.source, PUBSUB_DRIFT, can_lag=True)
         for routed in route_batch(routes.pipeline, distinct_in_order(messages), StepContext(self.now)):
-            await self.run(ingest, routes, origin, routed, self.meter if origin.can_lag else None)
+            await self.run_often(ingest, routes, origin, routed, self.meter if origin.can_lag else None)
 
     async def play(self, deliveries, *, finish=True):
         """Like `simulate`. Returns every output so far."""
@@ -104,7 +104,7 @@ class SteppedStore:
 
     async def fire(self, *, hands_over=True):
         for routes in self.all.values():
-            await self.run(firing.fire_due, routes, 1000)
+            await self.run_often(firing.fire_due, routes, 1000)
             if hands_over:
                 await self.run(firing.commit_handovers, routes)
 
@@ -118,19 +118,22 @@ class SteppedStore:
             await self.deliver(lease, fails=fails)
         return lease
 
-    async def claim(self, lane):
-        return (await self.run(claim, lane, 0, Limits(1000, 3_000_000))).lease
+    async def claim(self, lane, rows=1000):
+        return (await self.run_often(claim, [Request(lane, 0, rows)], 3_000_000))[lane].lease
+
+    async def settle(self, lease, result):
+        return await self.run_often(settle, [Ended(lease, result)])
 
     async def deliver(self, lease, *, fails=False):
         if fails:
-            return await self.run(settle, lease, Result(error="refused by the test"))
+            return await self.settle(lease, Result(error="refused by the test"))
         if isinstance(destination := lease.lane.destination, Feed):
             for message, output_id in zip(lease.messages, lease.ids, strict=True):
                 message.attributes[OUTPUT_ID] = output_id.hex()
             await self.receive(map(as_input, lease.messages), self.all[destination.pipeline], FEEDS)
         else:
             self.outputs += [Output.of(self.now, str(destination), message) for message in lease.messages]
-        return await self.run(settle, lease, Result(sent=list(range(len(lease.ids)))))
+        return await self.settle(lease, Result(sent=list(range(len(lease.ids)))))
 
     async def prune(self):
         await self.run(upkeep.prune, self.pipeline)

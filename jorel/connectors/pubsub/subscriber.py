@@ -57,6 +57,7 @@ class Subscriber:
         self._deadline = ACK_DEADLINE
         self._queue: deque[_Response] = deque()
         self._held: dict[_Response, None] = {}  # all that is not yet acked, oldest first
+        self._to_ack: list[_Response] = []
         self._held_messages = self._held_bytes = self._bytes_read = 0
         self._changed = asyncio.Event()
         self._closing = self._drained = self._accepted = self._in_doubt = False
@@ -96,7 +97,10 @@ class Subscriber:
         return batch
 
     def ack(self, batch: Batch) -> None:
-        self._tasks.create_task(self._ack(batch.responses))
+        """Batches that were stored together are acked in one call."""
+        if batch.responses and not self._to_ack:
+            self._tasks.create_task(self._ack())
+        self._to_ack += batch.responses
 
     def close(self) -> None:
         self._closing = True
@@ -181,7 +185,8 @@ class Subscriber:
             if aging:
                 self._tasks.create_task(self._acks.extend(_ack_ids(aging), self._deadline))
 
-    async def _ack(self, responses: list[_Response]) -> None:
+    async def _ack(self) -> None:
+        responses, self._to_ack = self._to_ack, []
         await self._acks.ack(_ack_ids(responses))
         self._last_acked = time.monotonic()
         for response in responses:

@@ -14,11 +14,31 @@ _length = struct.Struct("!i").pack
 _bigint = struct.Struct("!iq").pack
 _NULL = _length(-1)
 
+adapters = AdaptersMap(postgres.adapters)
+
 
 @dataclass(slots=True)
 class _Array:
-    element: str
     packed: bytes
+
+
+def _array_type(element: str) -> tuple[type[_Array], int]:
+    """A class that psycopg sends as an array of this element, and the element's id."""
+
+    class Array(_Array):
+        __slots__ = ()
+
+    class ArrayDumper(Dumper):
+        format, oid = Format.BINARY, postgres.types[element].array_oid
+
+        def dump(self, array: _Array) -> bytes:
+            return array.packed
+
+    adapters.register_dumper(Array, ArrayDumper)
+    return Array, postgres.types[element].oid
+
+
+_TYPES = {element: _array_type(element) for element in ("bytea", "text", "int4", "int8", "tid")}
 
 
 def byteas(values: Sequence[bytes | None], element: str = "bytea") -> _Array:
@@ -56,23 +76,5 @@ def _nulls(element: str, count: int) -> _Array:
 
 
 def _array(element: str, count: int, parts: Sequence[bytes], before_each: bytes = b"") -> _Array:
-    return _Array(element, before_each.join([_header(1, 1, postgres.types[element].oid, count, 1), *parts]))
-
-
-class _ArrayDumper(Dumper):
-    format = Format.BINARY
-
-    def dump(self, array: _Array) -> bytes:
-        return array.packed
-
-    def get_key(self, array: _Array, format: Any) -> Any:
-        return (self.cls, array.element)
-
-    def upgrade(self, array: _Array, format: Any) -> "_ArrayDumper":
-        dumper = _ArrayDumper(self.cls)
-        dumper.oid = postgres.types[array.element].array_oid
-        return dumper
-
-
-adapters = AdaptersMap(postgres.adapters)
-adapters.register_dumper(_Array, _ArrayDumper)
+    kind, oid = _TYPES[element]
+    return kind(before_each.join([_header(1, 1, oid, count, 1), *parts]))

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import re
+import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,15 +13,16 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
+from jorel.core.times import SECOND
 from jorel.errors import JorelError
 from jorel.store.db.clock import Clock, elapsed
-from jorel.store.db.pool import Connection, Pool, cut
+from jorel.store.db.pool import Pool
 from jorel.store.db.revision import SCHEMA
+from jorel.store.db.wire import Connection, Row, Statement
 from jorel.threads import in_thread
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Row = tuple[Any, ...]
 
 # A replica that stalls this long inside a transaction loses it, and so its locks.
 STALL_SECONDS = 4
@@ -29,12 +31,13 @@ _STATEMENT_SECONDS = 10
 _BEGIN_SECONDS = 3
 _CONTENTION_TRIES = 12
 _PAGE_ROWS = 10_000
+_SLOW_SECONDS = 0.05
+_PLANS_KEPT_SECONDS = 2  # however slow they seem
 
 # Queue tables swing between empty and huge, so statistics mislead. With these scans off, a plan follows the index
 # that its query was written for.
-_BEGIN = f"""
-    BEGIN ISOLATION LEVEL READ COMMITTED;
-    SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint,
+_SETTINGS = f"""
+    SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint WHERE ROW(
         set_config('search_path', '{SCHEMA}', true),
         set_config('idle_in_transaction_session_timeout', '{STALL_SECONDS}s', true),
         set_config('statement_timeout', '{_STATEMENT_SECONDS}s', true),
@@ -43,7 +46,9 @@ _BEGIN = f"""
         set_config('enable_bitmapscan', 'off', true),
         set_config('max_parallel_workers_per_gather', '0', true),
         set_config('work_mem', '32MB', true),
-        set_config('jit', 'off', true)
+        set_config('jit', 'off', true),
+        set_config('plan_cache_mode', %s, true)
+    ) IS NOT NULL
 """
 _REFUSED_LOGIN = re.compile(
     r"authentication failed|no password supplied|(role|database) \".*\" does not exist|pg_hba\.conf"
@@ -72,9 +77,11 @@ class BrokenQuery(JorelError):
 
 
 class Transaction:
-    """Reads go to Postgres at once. Writes are gathered, and go as one statement before the next read or the commit."""
+    """Statements wait until one of them is awaited, or until the commit. Then they go together, in one round trip."""
 
-    def __init__(self, connection: psycopg.AsyncConnection[Row], known: set[object]) -> None:
+    def __init__(
+        self, connection: Connection, known: set[object], read_clock: Callable[[int, int], int], prepares: bool
+    ) -> None:
         self.now = 0
         self.known = known  # rows that this process has seen committed, and need not insert again
         self.remembered: dict[object, Any] = {}  # what this transaction need read or make only once
@@ -82,24 +89,40 @@ class Transaction:
         self.after_commit: list[Callable[[], None]] = []
         self.set_aside: Counter[tuple[str, str]] = Counter()  # damaged rows, by pipeline and kind
         self.put_off: Counter[Any] | None = None  # while the disk is full, takes the changes to the tallies
-        self._connection = connection
-        self._writes: list[str] = []
-        self._write_parameters: list[Any] = []
-        self._with_commit = ""
+        self.has_begun = self._has_committed = False
+        self._connection, self._read_clock, self._prepares = connection, read_clock, prepares
+        self._waiting: list[Statement] = []
+        self._clock = self._begin()
+        # A plan that was made while a table was empty may not suit it now.
+        if prepares and connection.was_slow and time.monotonic() - connection.planned > _PLANS_KEPT_SECONDS:
+            connection.was_slow, connection.planned = False, time.monotonic()
+            self.write("DISCARD PLANS")
 
-    def write(self, statement: str, *parameters: Any) -> None:
-        """Writes that go together do not see each other, and so must not touch the same row."""
-        self._writes.append(statement)
-        self._write_parameters += parameters
+    def ask(self, statement: str, *parameters: Any, **named: Any) -> Statement:
+        """For rows that are needed later, from `answer`."""
+        self._waiting.append(asked := Statement(statement, parameters or named or (), self._prepares))
+        return asked
+
+    def write(self, statement: str, *parameters: Any, **named: Any) -> None:
+        self.ask(statement, *parameters, **named)
+
+    async def answer(self, asked: Statement) -> list[Row]:
+        if asked.rows is None:
+            await self._exchange()
+        assert asked.rows is not None
+        return asked.rows
+
+    async def begun(self) -> None:
+        """From here on, `now` is the database's own time and no estimate."""
+        await self.answer(self._clock)
 
     async def execute(self, statement: str, *parameters: Any, **named: Any) -> int:
         """Returns the number of rows that the statement touched."""
-        await self._flush()
-        return (await self._send(statement, parameters or named)).rowcount
+        await self.answer(asked := self.ask(statement, *parameters, **named))
+        return asked.touched
 
     async def rows(self, statement: str, *parameters: Any, **named: Any) -> list[Row]:
-        await self._flush()
-        return await (await self._send(statement, parameters or named)).fetchall()
+        return await self.answer(self.ask(statement, *parameters, **named))
 
     async def rows_of(self, kind: Callable[..., T], statement: str, *parameters: Any, **named: Any) -> list[T]:
         """The statement's columns are the fields of `kind`, in order."""
@@ -116,25 +139,14 @@ class Transaction:
     async def pages(self, statement: str, *parameters: Any) -> AsyncIterator[list[Row]]:
         """For a result of any size, which at once could outlast the timeouts on every try. Read it to its end."""
         rows = await self.rows(f"SELECT * FROM ({statement}) page LIMIT {_PAGE_ROWS}", *parameters)
-        if len(rows) == _PAGE_ROWS:  # a cursor costs two more round trips, and few results need one
-            await self.execute(f"DECLARE pages NO SCROLL CURSOR FOR {statement}", *parameters)
+        if len(rows) == _PAGE_ROWS:  # a cursor costs more, and few results need one
+            self._prepares = False  # one FETCH has other columns than another
+            self.write(f"DECLARE pages NO SCROLL CURSOR FOR {statement}", *parameters)
             while len(rows := await self.rows(f"FETCH {_PAGE_ROWS} FROM pages")) == _PAGE_ROWS:
                 yield rows
-            await self.execute("CLOSE pages")
+            self.write("CLOSE pages")
         if rows:
             yield rows
-
-    async def script(self, statements: str, seconds: float = _STATEMENT_SECONDS + 1) -> list[Row]:
-        """Several statements in one round trip, and the rows of the last. Nothing of a user's may be in them."""
-        await self._flush()
-        cursor = await self._send(statements, None, seconds, binary=False)
-        while cursor.nextset():
-            pass
-        return await cursor.fetchall()
-
-    def with_commit(self, statement: str) -> None:
-        """Runs it in the commit's round trip. Nothing of a user's may be in it."""
-        self._with_commit += f"{statement}; "
 
     async def meanwhile(self, work: Callable[[], T]) -> T:
         """Runs blocking work in a thread, and keeps the transaction from being taken for a stalled one."""
@@ -143,41 +155,32 @@ class Transaction:
             await self.execute("SELECT 1")
         return result.result()
 
-    async def commit_and_go_on(self, last_statement: str) -> None:
-        await self.script(f"{last_statement}; COMMIT; {_BEGIN}")
+    def commit_and_go_on(self) -> None:
+        """Frees its locks. What follows is a new transaction to Postgres."""
+        self.write("COMMIT")
+        self._begin()
 
-    async def _begin(self) -> None:
-        self.now = (await self.script(_BEGIN, _BEGIN_SECONDS))[0][0]
+    async def commit(self) -> None:
+        """Happens when the work returns. Work that wants answers from the same round trip calls it itself."""
+        if not self._has_committed:
+            self._has_committed = True
+            for finish in self.before_commit:
+                finish()
+            await self.execute("COMMIT")
+            for notify in self.after_commit:
+                notify()
 
-    async def _commit(self) -> None:
-        for finish in self.before_commit:
-            finish()
-        await self._flush()
-        await self._send(f"{self._with_commit}COMMIT", None, binary=False)
-        for notify in self.after_commit:
-            notify()
+    def _begin(self) -> Statement:
+        self.write("BEGIN ISOLATION LEVEL READ COMMITTED")
+        return self.ask(_SETTINGS, "force_generic_plan" if self._prepares else "auto")
 
-    async def _flush(self) -> None:
-        if self._writes:
-            *others, last = self._writes
-            parts = ", ".join(f"write_{number} AS ({statement})" for number, statement in enumerate(others))
-            parameters, self._writes, self._write_parameters = self._write_parameters, [], []
-            await self._send(f"WITH {parts} {last}" if others else last, parameters)
-
-    async def _send(
-        self, statement: str, parameters: Any, seconds: float = _STATEMENT_SECONDS + 1, *, binary: bool = True
-    ) -> psycopg.AsyncCursor[Row]:
-        # Cutting the socket needs no answer from a server that may be frozen.
-        deadline = asyncio.get_running_loop().call_later(seconds, cut, self._connection)
-        try:
-            return await self._connection.execute(statement, parameters or None, binary=binary)
-        except psycopg.Error:
-            # psycopg raises the cut in place of the cancellation that caused it, and an outage would be retried.
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise asyncio.CancelledError from None
-            raise
-        finally:
-            deadline.cancel()
+    async def _exchange(self) -> None:
+        statements, self._waiting, asked = self._waiting, [], elapsed()
+        await self._connection.exchange(statements, _STATEMENT_SECONDS + 1 if self.has_begun else _BEGIN_SECONDS)
+        if elapsed() - asked > _SLOW_SECONDS * SECOND:
+            self._connection.was_slow = True
+        if not self.has_begun and self._clock.rows:
+            self.has_begun, self.now = True, self._read_clock(self._clock.rows[0][0], asked)
 
 
 class Database:
@@ -199,56 +202,75 @@ class Database:
         self, work: Callable[Concatenate[Transaction, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Runs `work` in one transaction. After Unavailable it may or may not have been committed."""
-        async with self._slots:
-            for _ in range(_CONTENTION_TRIES - 1):
-                with suppress(Contended):
-                    return await self._attempt(lambda tx: work(tx, *args, **kwargs))
-            return await self._attempt(lambda tx: work(tx, *args, **kwargs))
+        return await self._run(lambda tx: work(tx, *args, **kwargs), often=False)
+
+    async def run_often(
+        self, work: Callable[Concatenate[Transaction, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """The same, for work that runs all day and is safe to repeat.
+
+        Its statements are prepared. Its first ones go with the BEGIN, so until it has awaited one, `tx.now` is this
+        process's estimate. That is good for choosing what to read, and must decide nothing.
+        """
+        return await self._run(lambda tx: work(tx, *args, **kwargs), often=True)
 
     async def aclose(self) -> None:
         await self.pool.aclose()
 
-    async def _attempt(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
-        with translated_errors():
-            connection, tx = await self._begin()
-            try:
-                result = await work(tx)
-                await tx._commit()
-            except psycopg.errors.ReadOnlySqlTransaction:
-                # The server has become a standby, and a new connection to the same address may reach the primary.
-                await connection.close()
-                await self.pool.drop_idle()
-                raise
-            except Exception:
-                with suppress(psycopg.Error):
-                    await tx._send("ROLLBACK", None, _BEGIN_SECONDS, binary=False)
-                raise
-            finally:
-                # They refer back to the transaction, and a cycle would keep its batch until the collector's rare turn.
-                tx.remembered.clear()
-                tx.before_commit.clear()
-                tx.after_commit.clear()
-                await self.pool.give_back(connection)
-            return result
+    async def _run(self, work: Callable[[Transaction], Awaitable[T]], often: bool) -> T:
+        async with self._slots:
+            for _ in range(_CONTENTION_TRIES - 1):
+                with suppress(Contended):
+                    return await self._attempt(work, often)
+            return await self._attempt(work, often)
 
-    async def _begin(self) -> tuple[Connection, Transaction]:
-        while True:
-            connection = await self.pool.take()
-            if not connection.used:
-                self._known.clear()  # this may be a database restored from an earlier time
-            tx, asked = Transaction(connection, self._known), elapsed()
-            try:
-                await tx._begin()
-            except BaseException as error:
-                await connection.close()
-                await self.pool.give_back(connection)
-                if not (connection.used and isinstance(error, psycopg.Error)):
-                    raise
-                await self.pool.drop_idle()  # whatever ended one has most likely ended them all
-            else:
-                corrected = self.clock.read(tx.now, asked)
-                tx.now = self._stand_in() if self._stand_in else corrected
-                return connection, tx
+    async def _attempt(self, work: Callable[[Transaction], Awaitable[T]], often: bool) -> T:
+        waits_for_begin = not often
+        with translated_errors():
+            while True:
+                connection = await self.pool.take()
+                if not connection.used:
+                    self._known.clear()  # this may be a database restored from an earlier time
+                tx = Transaction(connection, self._known, self._read_clock, often and self.pool.can_prepare)
+                try:
+                    if waits_for_begin or not connection.used:
+                        await tx.begun()
+                    else:
+                        tx.now = self._stand_in() if self._stand_in else self.clock.now()
+                    result = await work(tx)
+                    await tx.commit()
+                except Exception as error:
+                    if not await self._recover(connection, tx, error):
+                        raise
+                    waits_for_begin = True  # so that a slow first statement has its full time
+                else:
+                    return result
+                finally:
+                    # They refer back to the transaction, and a cycle would keep its batch until the collector's turn.
+                    tx.remembered.clear()
+                    tx.before_commit.clear()
+                    tx.after_commit.clear()
+                    await self.pool.give_back(connection)
+
+    async def _recover(self, connection: Connection, tx: Transaction, error: Exception) -> bool:
+        """Ends a transaction that has failed, and says whether to run it again at once."""
+        if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+            # The server has become a standby, and a new connection to the same address may reach the primary.
+            connection.cut()
+            await self.pool.drop_idle()
+            return False
+        with suppress(psycopg.Error):
+            await connection.exchange([Statement("ROLLBACK")], _BEGIN_SECONDS)
+        if isinstance(error, psycopg.errors.DuplicatePreparedStatement | psycopg.errors.InvalidSqlStatementName):
+            self.pool.can_prepare = False
+            return True
+        if is_stale := bool(connection.used and not tx.has_begun and not connection.is_idle):
+            await self.pool.drop_idle()  # whatever ended one has most likely ended them all
+        return is_stale
+
+    def _read_clock(self, shown: int, asked: int) -> int:
+        corrected = self.clock.read(shown, asked)
+        return self._stand_in() if self._stand_in else corrected
 
 
 def connection_options(url: str) -> dict[str, Any]:

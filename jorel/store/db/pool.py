@@ -6,10 +6,8 @@ up each connection as soon as it can, since another replica or an operator may b
 
 import asyncio
 import math
-import os
 import random
 import re
-import socket
 import time
 from contextlib import suppress
 from typing import Any
@@ -17,6 +15,7 @@ from typing import Any
 import psycopg
 
 from jorel.store.db.arrays import adapters
+from jorel.store.db.wire import Connection
 
 _IDLE_SECONDS = 10
 _CROWDED_SECONDS = 60  # after the last refusal
@@ -24,14 +23,6 @@ _TURN_SECONDS = 0.5  # for which a crowded pool uses one connection
 _ASK_AGAIN_SECONDS = 0.1
 _WAIT_SECONDS = 3  # for room, while this process has no connection at all
 _NO_ROOM = re.compile(r"too many (connections|clients)|remaining connection slots|no more connections allowed")
-
-
-class Connection(psycopg.AsyncConnection[tuple[Any, ...]]):
-    opened = used = 0.0
-
-    async def cancel_safe(self, *, timeout: float = 0) -> None:
-        """psycopg calls this when a task is cancelled, and its own version would wait on a server that is frozen."""
-        cut(self)
 
 
 class Pool:
@@ -43,6 +34,7 @@ class Pool:
         self._busy: set[Connection] = set()
         self._line, self._freed = asyncio.Lock(), asyncio.Event()
         self._waiting = 0
+        self.can_prepare = True  # until a pooler is found to lose prepared statements
         self._refused = self._ask_at = -math.inf
 
     async def take(self) -> Connection:
@@ -64,7 +56,7 @@ class Pool:
     async def give_back(self, connection: Connection) -> None:
         self._busy.discard(connection)
         now = time.monotonic()
-        if connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+        if not connection.is_idle:
             await connection.close()
         elif self._is_crowded and (not self._waiting or now - connection.opened > _TURN_SECONDS):
             await connection.close()
@@ -82,7 +74,7 @@ class Pool:
 
     async def aclose(self) -> None:
         for connection in self._busy:
-            cut(connection)
+            connection.cut()
         await self.drop_idle()
 
     @property
@@ -98,9 +90,7 @@ class Pool:
         if time.monotonic() < self._ask_at:
             return None
         try:
-            connection = await Connection.connect(
-                autocommit=True, prepare_threshold=None, context=adapters, **self._options
-            )
+            return Connection(await psycopg.AsyncConnection.connect(context=adapters, **self._options))
         except psycopg.OperationalError as error:
             if not _NO_ROOM.search(str(error)):
                 raise
@@ -109,14 +99,7 @@ class Pool:
             if self._refused > give_up and not self._busy and not self._idle:
                 raise
             return None
-        connection.opened = time.monotonic()
-        return connection
 
     def _hold_back(self) -> None:
         """For a random time, so that no process always comes first."""
         self._ask_at = time.monotonic() + random.uniform(0, _ASK_AGAIN_SECONDS)
-
-
-def cut(connection: psycopg.AsyncConnection[Any]) -> None:
-    with suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(connection.fileno())) as duplicate:
-        duplicate.shutdown(socket.SHUT_RDWR)

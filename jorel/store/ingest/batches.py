@@ -15,6 +15,7 @@ async def ingest(
 ) -> Committed:
     """`meter` is for a subscription, whose input can come long after its publish time."""
     pipeline = routes.pipeline
+    watermarks.ask(tx, pipeline.name)
     receipts = StoredReceipts(pipeline, origin, Receipts(routed.inputs, origin.drift))
     redelivered = await receipts.look_up(tx)
     taken = await claim_dedup_ids(tx, pipeline, routed.dedup_claims(redelivered))

@@ -10,9 +10,15 @@ from jorel.core.pipeline import Pipeline
 from jorel.core.watermark import NO_REPLICA, Input, Lateness, Reading, Watermark, watermark_of
 from jorel.store.db.arrays import texts
 from jorel.store.db.connections import Transaction
+from jorel.store.db.wire import Statement
 
 _READING = ", ".join(Reading.__struct_fields__)
 _VALUES = ", ".join(["%s"] * len(Reading.__struct_fields__))
+_READ = f"""
+    SELECT catch_up_limit, trace_window, dead_letter_topic,
+        EXISTS (SELECT FROM pipelines other WHERE other.name > '' AND pipelines.name = ANY (other.feeds)), {_READING}
+    FROM pipelines WHERE name = %s
+"""
 
 
 class PipelineRow(NamedTuple):
@@ -51,17 +57,17 @@ async def register(tx: Transaction, pipeline: Pipeline) -> None:
     )
 
 
+def ask(tx: Transaction, pipeline: str) -> Statement:
+    """Has the row read in the next round trip, for whatever needs it later in the transaction."""
+    if not (asked := tx.remembered.get((ask, pipeline))):
+        asked = tx.remembered[ask, pipeline] = tx.ask(_READ, pipeline)
+    return asked
+
+
 async def read(tx: Transaction, pipeline: str) -> PipelineRow:
     """As it was when this transaction first asked."""
     if not (found := tx.remembered.get((PipelineRow, pipeline))):
-        catch_up_limit, trace_window, topic, is_fed, *reading = await tx.row(
-            f"""
-            SELECT catch_up_limit, trace_window, dead_letter_topic,
-                EXISTS (SELECT FROM pipelines other WHERE pipelines.name = ANY (other.feeds)), {_READING}
-            FROM pipelines WHERE name = %s
-            """,
-            pipeline,
-        )
+        [(catch_up_limit, trace_window, topic, is_fed, *reading)] = await tx.answer(ask(tx, pipeline))
         found = PipelineRow(Reading(*reading), catch_up_limit, trace_window, topic and Topic(topic), is_fed)
         tx.remembered[PipelineRow, pipeline] = found
     return found

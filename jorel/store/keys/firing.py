@@ -10,6 +10,7 @@ import psycopg
 
 from jorel.core import controls
 from jorel.core.effects import Effects
+from jorel.core.gathering import YIELDS_FOR, InputFirst, never
 from jorel.core.key_state import PAGE_BYTES, PAGE_MEMBERS, QueueName
 from jorel.core.plugin_versions import NeedsAttention
 from jorel.core.steps.base import StepContext
@@ -63,6 +64,7 @@ async def fire_due(
     *,
     waits: bool = False,
     patience: Patience | None = None,
+    input_first: InputFirst = never,
 ) -> Turn:
     """Fires keys that woke between `since` and the watermark. The last turn's `lag` spares locking those after it.
 
@@ -70,27 +72,28 @@ async def fire_due(
     """
     pipeline = routes.pipeline.name
     if waits:
-        await tx.execute("SET LOCAL lock_timeout = '50ms'")
-    rows = await tx.rows_of(
-        KeyRow,
+        tx.write("SET LOCAL lock_timeout = '50ms'")
+    due = tx.ask(
         f"""
         SELECT {KEY_COLUMNS} FROM keys WHERE pipeline = %s AND wake BETWEEN %s AND %s
         ORDER BY wake LIMIT %s FOR UPDATE {"" if waits else "SKIP LOCKED"}
         """,
         pipeline,
         since,
-        tx.now - lag,
+        until := tx.now - lag,
         1 if waits else limit,
     )
     if waits:
-        await tx.execute("SET LOCAL lock_timeout = DEFAULT")
+        tx.write("SET LOCAL lock_timeout = DEFAULT")
     # Asked once the keys are locked, so that it covers whichever batch last wrote them.
     watermark = (await watermarks.watermark(tx, pipeline)).at
-    rows = [row for row in rows if row.wake is not None and row.wake <= watermark]
+    rows = [KeyRow(*row) for row in await tx.answer(due) if row[-1] <= watermark]
+    if rows and tx.now - (rows[-1].wake or 0) < YIELDS_FOR:
+        rows = [row for row in rows if not input_first(row.key, row.wake or 0)]
     locked = LockedKeys(pipeline, {row.key for row in rows}, rows, tx.now, await watermarks.dedup_clock(tx, pipeline))
     effects = await _fire(tx, routes, locked, watermark, patience)
     committed = await commit(tx, pipeline, effects, routes.windows, locked)
-    committed.wake, handed_over = await tx.row(
+    following = tx.ask(
         """
         SELECT (SELECT wake FROM keys WHERE pipeline = %(pipeline)s AND wake >= %(since)s ORDER BY wake LIMIT 1),
             EXISTS (SELECT FROM handovers WHERE id > 0 AND pipeline = %(pipeline)s)
@@ -98,9 +101,9 @@ async def fire_due(
         pipeline=pipeline,
         since=since,
     )
-    passed_over = committed.wake is not None and committed.wake < (
-        (rows and rows[0].wake) or min(watermark, tx.now - lag)
-    )
+    await tx.commit()
+    [(committed.wake, handed_over)] = await tx.answer(following)
+    passed_over = committed.wake is not None and committed.wake < ((rows and rows[0].wake) or min(watermark, until))
     return Turn(committed, len(rows), committed.wake if passed_over else None, handed_over, tx.now - watermark)
 
 

@@ -103,10 +103,10 @@ def _columns(saved: list[_Saved]) -> tuple[Any, ...]:
 async def lock_keys(tx: Transaction, pipeline: str, keys: Set[bytes]) -> LockedKeys:
     if not keys:
         return LockedKeys(pipeline, keys, [], tx.now, 0)
-    dedup_clock = await watermarks.dedup_clock(tx, pipeline)
+    watermarks.ask(tx, pipeline)
     rows = await tx.rows_of(
         KeyRow,
         f"SELECT {KEY_COLUMNS} FROM keys WHERE key = ANY ((SELECT %s)::bytea[]) ORDER BY key FOR UPDATE",
         byteas(sorted(keys)),
     )
-    return LockedKeys(pipeline, keys, rows, tx.now, dedup_clock)
+    return LockedKeys(pipeline, keys, rows, tx.now, await watermarks.dedup_clock(tx, pipeline))

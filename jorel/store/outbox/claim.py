@@ -1,55 +1,56 @@
-"""Leasing due rows.
+"""Choosing which due rows to lease, for any number of lanes in one transaction. `leases.py` has the rules of a lease.
 
-A lease does not touch its rows, which would cost as much as storing them. It names a stretch of the lane or, in an
-ordered lane, some order groups, and other claims keep off those. A claim locks its lane, so no two leases overlap.
-
-A lease has a random term, and every later write names it. An expired lease is deleted, so a replica that wakes from a
-freeze finds nothing under its term, and cannot settle rows that another replica now holds.
-
-Rows that are being retried never share a lease with rows on their first try, which would have to wait for them.
+A claim waits for no lock, so no lane holds up another. Nor does it wait for the disk: if a crash loses a lease, its
+rows go out again, as they do when one expires.
 """
 
-import secrets
 from bisect import bisect_right
-from dataclasses import dataclass, field
-from itertools import accumulate
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, takewhile
+from typing import NamedTuple
 
 from jorel.core import dead_letters, retries
-from jorel.core.effects import DeadLetter
-from jorel.core.envelope import Envelope
+from jorel.core.gathering import YIELDS_FOR, InputFirst, never
 from jorel.core.rate import Rate
-from jorel.core.times import MILLISECOND, SECOND
+from jorel.core.times import MILLISECOND
 from jorel.core.watermark import Watermark
-from jorel.store.db.arrays import byteas
-from jorel.store.db.codec import Damaged, decode_message
+from jorel.store.db.arrays import bigints
 from jorel.store.db.connections import Transaction
 from jorel.store.ingest import watermarks
-from jorel.store.outbox.due import FEW_ROWS, SMALL_BYTES, DueRow, Search, in_free_groups, in_free_stretch
+from jorel.store.outbox import due, leases
+from jorel.store.outbox.due import DueRow, Search
 from jorel.store.outbox.lanes import Lane, LaneKind
-from jorel.store.outbox.rows import TIME_BYTES, sort_key_before, time_in
+from jorel.store.outbox.leases import Lease
 
-LEASE = 6 * SECOND
-_RATE_TICK = 20 * MILLISECOND  # between claims on a route at its limit, so that they still form batches
+LEASE_BYTES = 3_000_000  # with protobuf's framing, always within one request
+_SQUEEZED_BYTES = 100_000  # what a lane may still take once the room is used up
 _WHILE_WAITING = 50 * MILLISECOND  # between claims that find nothing but held rows, or other leases' rows
-_LOCKED_AT_MOST = "500ms"  # the longest that a frozen replica keeps a lane locked
+
+# The timeout is the longest that a frozen replica keeps a lane locked.
+_LOCK = """
+    SELECT ARRAY(SELECT id FROM (SELECT unnest(%s)) AS wanted (id) WHERE pg_try_advisory_xact_lock(id)),
+        set_config('idle_in_transaction_session_timeout', '500ms', true), set_config('synchronous_commit', 'off', true)
+"""
+_STATES = """
+    SELECT id, failures, retry_at, (SELECT paused FROM routes WHERE pipeline = lanes.pipeline AND name = lanes.route),
+        ARRAY(SELECT ARRAY[first, last] FROM leases WHERE lane = lanes.id AND expires > %s AND kind <> 'ordered')
+    FROM lanes WHERE id = ANY (%s)
+"""
+_NEXT_SEND = "SELECT next_send FROM routes WHERE pipeline = %s AND name = %s FOR UPDATE SKIP LOCKED"
 
 
 @dataclass(slots=True)
-class Lease:
+class Request:
     lane: Lane
-    failures: int  # the lane's, when it was claimed
-    claimed: int
-    term: int = field(default_factory=lambda: secrets.randbits(63))
-    rows: list[DueRow] = field(default_factory=list)
-    messages: list[Envelope] = field(default_factory=list)  # one for each row
-    size: int = 0
-    dead: dict[int, DeadLetter] = field(default_factory=dict)  # by index, the rows that are not to be published
+    since: int  # rows that fell due before this are known to be taken
+    rows: int
     rate: Rate | None = None
-    first_send: int = 0  # the time that the rate gives its first row
-
-    @property
-    def ids(self) -> list[bytes]:
-        return [row.sort_key[TIME_BYTES:] for row in self.rows]
+    ahead: int = 0  # how much of the rate's coming allowance to take, which would lapse during a slow claim
+    expires_after: int | None = None
+    sweep: bytes | None = None  # these two are from the lane's last claim
+    lag: int = 0
+    input_first: InputFirst = never
 
 
 @dataclass(slots=True)
@@ -58,126 +59,118 @@ class Claim:
     next_due: int | None = None
     wait: int = 0  # how long it is not worth claiming again for
     backs_off: bool = False
-    sweep: bytes | None = None  # for the next claim's limits
+    is_behind: bool = False  # more is due than the lease could hold
+    sweep: bytes | None = None
+    lag: int = 0  # how far the watermark is behind
 
 
-@dataclass(slots=True)
-class Limits:
-    rows: int
-    size: int
-    allow_oversize: bool = True  # whether one row that is larger than `size` may go alone
-    probe_rows: int = retries.CALLS_TO_BLAME_ALL  # the most while the lane is failing
-    rate: Rate | None = None
-    ahead: int = 0  # how much of the rate's coming allowance to take, which would lapse during a slow claim
-    expires_after: int | None = None
-    sweep: bytes | None = None  # how far the search for order groups behind a crowded one has got
-    leases_after: int = 0  # leases that ran out before this are known to be gone, which spares a scan of dead rows
+class _Open(NamedTuple):
+    """A lane that may be claimed from."""
+
+    request: Request
+    search: Search
+    watermark: Watermark
+    failures: int
 
 
-async def claim(tx: Transaction, lane: Lane, since: int, limits: Limits) -> Claim:
-    """Leases rows that fell due at or after `since`, which spares a scan of the index's dead head."""
-    watermark = Watermark(tx.now) if lane.kind is LaneKind.PLAIN else await watermarks.watermark(tx, lane.pipeline)
-    not_yet = _literal(sort_key_before(watermark.at + 1))
-    route = "FROM routes WHERE pipeline = lanes.pipeline AND name = lanes.route"
-    [(failures, retry_at, paused, next_send, next_due, stretches)] = await tx.script(
-        f"""
-        SET LOCAL idle_in_transaction_session_timeout = '{_LOCKED_AT_MOST}';
-        SELECT pg_advisory_xact_lock({lane.id});
-        SELECT failures, retry_at, (SELECT paused {route}),
-            (SELECT next_send {route} {"FOR UPDATE" * bool(limits.rate)}),
-            (SELECT sort_key FROM outbox WHERE lane = {lane.id} AND sort_key > {not_yet} ORDER BY sort_key LIMIT 1),
-            ARRAY(SELECT ARRAY[first, last] FROM leases WHERE lane = {lane.id} AND expires > {limits.leases_after})
-        FROM lanes WHERE id = {lane.id}
-        """
-    )
-    if paused:
-        return Claim()
-    if tx.now < retry_at <= tx.now + retries.LONGEST_WAIT:  # any later was set by a clock that has since gone back
-        return Claim(None, since, retry_at - tx.now, backs_off=True)
-    few = limits.rows <= FEW_ROWS and limits.size >= FEW_ROWS * SMALL_BYTES
-    search = Search(lane, since, watermark.at, min(limits.rows, limits.probe_rows) if failures else limits.rows, few)
-    if lane.kind is LaneKind.ORDERED:
-        free, more, sweep = await in_free_groups(tx, search, limits.sweep, limits.leases_after)
-    else:
-        (free, more), sweep = await in_free_stretch(tx, search, sorted(stretches)), None
-    taken = free[: bisect_right(list(accumulate([row.size for row in free])), limits.size) or limits.allow_oversize]
-    # A row that a watermark holds is past due, and yet it is not worth asking for at once.
-    held = next_due is not None and time_in(next_due) <= tx.now
-    claimed = Claim(wait=_WHILE_WAITING if (held and more is None) or (more is not None and not taken) else 0)
-    lease = Lease(lane, failures, tx.now)
-    if expired := _expired(taken, lane, limits, watermark, tx.now):
-        taken = expired
-    elif limits.rate and taken:
-        taken = _within_rate(tx, lease, limits, next_send, taken, claimed)
-    if taken:
-        claimed.lease = await _grant(tx, lease, taken, bool(expired))
-    later = [more, next_due and time_in(next_due), since if len(taken) < len(free) else None]
-    claimed.next_due, claimed.sweep = min((each for each in later if each is not None), default=None), sweep
+_NextSends = dict[tuple[str, str], int]  # when the rate limit of a pipeline's route next allows a message
+
+
+async def claim(tx: Transaction, requests: Sequence[Request], room: int, leases_after: int = 0) -> dict[Lane, Claim]:
+    """Earlier requests come first for the `room` in bytes, and for their route's rate.
+
+    Leases that ran out before `leases_after` are known to be gone, which spares a scan of dead rows.
+    """
+    claims: dict[Lane, Claim] = {}
+    lanes, next_sends = await _lock(tx, requests, leases_after, claims)
+    if lanes:
+        await due.finish(tx, [each.search for each in lanes])
+    for each in lanes:
+        claimed = claims[each.request.lane] = _choose(tx, each, room, next_sends)
+        room -= sum([row.size for row in claimed.lease.rows]) if claimed.lease else 0
+    if granted := [each.lease for each in claims.values() if each.lease]:
+        await leases.grant(tx, granted)
+    return claims
+
+
+async def _lock(
+    tx: Transaction, requests: Sequence[Request], leases_after: int, claims: dict[Lane, Claim]
+) -> tuple[list[_Open], _NextSends]:
+    """Answers in `claims` for the lanes that can give nothing now."""
+    ids = bigints([each.lane.id for each in requests])
+    locked, found = tx.ask(_LOCK, ids), tx.ask(_STATES, leases_after, ids)
+    limited = {(each.lane.pipeline, each.lane.route) for each in requests if each.rate}
+    asked = {route: tx.ask(_NEXT_SEND, *route) for route in limited}
+    searches = []
+    for each in requests:
+        searches.append(Search(each.lane, each.since, each.rows, tx.now, tx.now - each.lag, leases_after, each.sweep))
+        due.begin(tx, searches[-1])
+        if each.lane.kind is not LaneKind.PLAIN:
+            watermarks.ask(tx, each.lane.pipeline)
+    held = set((await tx.answer(locked))[0][0])
+    states = {number: state for number, *state in await tx.answer(found)}
+    next_sends = {route: answer.rows[0][0] for route, answer in asked.items() if answer.rows}
+    lanes = []
+    for request, search in zip(requests, searches, strict=True):
+        lane = request.lane
+        failures, retry_at, paused, search.leased = states.get(lane.id, (0, 0, True, []))  # or it has been deleted
+        if paused:
+            claims[lane] = Claim()
+        elif lane.id not in held or (request.rate and (lane.pipeline, lane.route) not in next_sends):
+            claims[lane] = Claim(None, request.since, sweep=request.sweep, lag=request.lag)
+        elif tx.now < retry_at <= tx.now + retries.LONGEST_WAIT:  # any later was set by a clock that has gone back
+            claims[lane] = Claim(None, request.since, retry_at - tx.now, backs_off=True)
+        else:
+            plain = lane.kind is LaneKind.PLAIN
+            watermark = Watermark(tx.now) if plain else await watermarks.watermark(tx, lane.pipeline)
+            search.watermark = min(search.watermark, watermark.at) if search.head else watermark.at
+            search.rows = min(search.rows, retries.CALLS_TO_BLAME_ALL) if failures else search.rows
+            lanes.append(_Open(request, search, watermark, failures))
+    return lanes, next_sends
+
+
+def _choose(tx: Transaction, lane: _Open, room: int, next_sends: _NextSends) -> Claim:
+    request, search, watermark, failures = lane
+    # One row that is larger than a lease may go alone, while there is room.
+    sizes = list(accumulate([row.size for row in search.found]))
+    taken = search.found[: bisect_right(sizes, LEASE_BYTES if room > 0 else _SQUEEZED_BYTES) or room > 0]
+    fitting = len(taken)
+    if taken and tx.now - taken[-1].due < YIELDS_FOR:
+        taken = list(takewhile(lambda row: not (row.key and request.input_first(row.key, row.due)), taken))
+    # A row that the watermark holds is past due, and yet it is not worth asking for at once.
+    held = search.next_due is not None and watermark.at < search.next_due <= tx.now
+    waits = held if search.more is None else not search.found
+    claimed = Claim(wait=_WHILE_WAITING * waits, sweep=search.sweep, lag=tx.now - watermark.at)
+    lease = Lease(request.lane, failures, tx.now, taken)
+    if expired := _expired(taken, request, watermark, tx.now):
+        lease.rows, lease.is_expired = expired, True
+    elif request.rate and taken:
+        claimed.wait = _keep_to_rate(tx, lease, request, next_sends) or claimed.wait
+    later = [search.more, search.next_due, request.since if len(lease.rows) < len(search.found) else None]
+    claimed.next_due = min([each for each in later if each is not None], default=None)
+    if lease.rows:
+        claimed.lease = lease
+        claimed.is_behind = len(lease.rows) == fitting and (search.more is not None or fitting < len(search.found))
     return claimed
 
 
-def _expired(rows: list[DueRow], lane: Lane, limits: Limits, watermark: Watermark, now: int) -> list[DueRow]:
-    if not limits.expires_after:
+def _expired(rows: list[DueRow], request: Request, watermark: Watermark, now: int) -> list[DueRow]:
+    if not (limit := request.expires_after):
         return []
+    destination = request.lane.destination
     return [
-        row
-        for row in rows
-        if dead_letters.has_expired(row.due + watermark.time_held(row.due), lane.destination, limits.expires_after, now)
+        row for row in rows if dead_letters.has_expired(row.due + watermark.time_held(row.due), destination, limit, now)
     ]
 
 
-def _within_rate(
-    tx: Transaction, lease: Lease, limits: Limits, next_send: int, rows: list[DueRow], claimed: Claim
-) -> list[DueRow]:
-    """Takes what the route's rate limit allows now, and says in `claimed` when it is worth asking again."""
-    assert limits.rate
-    allowed, next_send = limits.rate.take(len(rows), next_send, tx.now, limits.ahead)
-    lane, lease.rate, lease.first_send = lease.lane, limits.rate, next_send - limits.rate.time_for(allowed)
+def _keep_to_rate(tx: Transaction, lease: Lease, request: Request, next_sends: _NextSends) -> int:
+    """Cuts the lease to what the route's rate limit allows now. Returns how long the rest must wait."""
+    assert request.rate
+    route, wanted = (lease.lane.pipeline, lease.lane.route), len(lease.rows)
+    allowed, next_send = request.rate.take(wanted, next_sends[route], tx.now, request.ahead)
+    lease.rows, lease.rate = lease.rows[:allowed], request.rate
+    lease.first_send = next_send - request.rate.time_for(allowed)
     if allowed:
-        tx.write(
-            "UPDATE routes SET next_send = %s WHERE pipeline = %s AND name = %s", next_send, lane.pipeline, lane.route
-        )
-    if allowed < len(rows):
-        claimed.wait = max(next_send - limits.ahead - tx.now, _RATE_TICK)
-    return rows[:allowed]
-
-
-async def _grant(tx: Transaction, lease: Lease, rows: list[DueRow], expired: bool) -> Lease:
-    lane, sort_keys = lease.lane, [row.sort_key for row in rows]
-    groups = {row.group for row in rows} if lane.kind is LaneKind.ORDERED else ()
-    grant = f"""
-        INSERT INTO leases (term, lane, expires, first, last, order_groups)
-        VALUES ({lease.term}, {lane.id}, {tx.now + LEASE}, {_literal(min(sort_keys))}, {_literal(max(sort_keys))},
-            '{{{",".join(map(str, groups))}}}')
-    """
-    if all(row.message for row in rows):
-        tx.with_commit(grant)
-        bodies = {row.sort_key: row.message for row in rows}
-    else:
-        # The lane is unlocked before the bodies are read. A row that is cancelled meanwhile is left out.
-        await tx.commit_and_go_on(grant)
-        read = "SELECT sort_key, message FROM outbox WHERE lane = %s AND sort_key = ANY ((SELECT %s)::bytea[])"
-        bodies = dict(await tx.rows(read, lane.id, byteas(sort_keys)))
-    for row in rows:
-        if (stored := bodies.get(row.sort_key)) is not None:
-            _add(lease, row, stored, expired)
-    return lease
-
-
-def _add(lease: Lease, row: DueRow, stored: bytes, expired: bool) -> None:
-    lane, index = lease.lane, len(lease.rows)
-    if isinstance(message := decode_message(stored), Damaged):
-        lease.dead[index] = dead_letters.damaged(
-            stored, f"an output for {lane.destination}", message.error, lease.claimed, lane.route
-        )
-        message = lease.dead[index].envelope
-    message.due, row.message = row.due, None  # a flush moves only the column
-    if expired:
-        lease.dead.setdefault(index, dead_letters.expired(message, lane.route, lane.destination))
-    lease.rows.append(row)
-    lease.messages.append(message)
-    lease.size += len(stored)
-
-
-def _literal(value: bytes) -> str:
-    return f"decode('{value.hex()}', 'hex')"
+        next_sends[route] = next_send
+        tx.write("UPDATE routes SET next_send = %s WHERE pipeline = %s AND name = %s", next_send, *route)
+    return max(next_send - request.ahead - tx.now, 1) if allowed < wanted else 0

@@ -1,36 +1,65 @@
-"""Finding the rows of a lane that are due and that no lease holds. The transaction has locked the lane.
+"""Finding the rows of lanes that are due and that no lease holds. The transaction has locked the lanes.
 
 A row's sort key starts with the time at which it may go: its due time, or the end of its backoff.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import groupby, takewhile
-from operator import attrgetter
-from typing import NamedTuple
+from operator import attrgetter, itemgetter
 
 from msgspec import Struct
 
 from jorel.store.db.arrays import bigints, byteas
 from jorel.store.db.connections import Transaction
-from jorel.store.outbox.lanes import Lane
+from jorel.store.db.wire import Row, Statement
+from jorel.store.outbox.lanes import Lane, LaneKind
 from jorel.store.outbox.rows import sort_key_before, time_in
 
-FEW_ROWS = 64  # a claim for no more than this reads small messages as it finds them, which saves two round trips
+FEW_ROWS = 128  # a search for no more than this reads small messages as it finds them, which saves a round trip
 SMALL_BYTES = 1_500
 _LOOKAHEAD = 20_000  # rows of an ordered lane that one search reads
+_END = b"\xff"
 
-
-class Search(NamedTuple):
-    lane: Lane
-    since: int
-    watermark: int  # keyed rows that are due after this wait
-    rows: int
-    with_messages: bool
-
-    @property
-    def columns(self) -> str:
-        """Those of a DueRow, after its group."""
-        message = f"CASE WHEN octet_length(message) <= {SMALL_BYTES} THEN message END" if self.with_messages else "NULL"
-        return f"sort_key, due, octet_length(message), coalesce(attempts, 0), key IS NOT NULL, {message}"
+_COLUMNS = """
+    sort_key, due, octet_length(message), coalesce(attempts, 0), key,
+    CASE WHEN octet_length(message) <= wanted.bytes THEN message END
+"""
+# For each search: its first rows in some stretches, and under its number's complement the first that is not due.
+_IN_STRETCHES = f"""
+    SELECT wanted.search, number, {_COLUMNS}
+    FROM (SELECT unnest(%(searches)s), unnest(%(lanes)s), unnest(%(rows)s), unnest(%(bytes)s), unnest(%(first)s),
+        unnest(%(last)s)) AS wanted (search, lane, rows, bytes, first, last),
+    LATERAL (
+        SELECT number, due.* FROM generate_series(wanted.first::int, wanted.last::int) AS number, LATERAL (
+            SELECT * FROM outbox WHERE lane = wanted.lane
+                AND sort_key > (%(above)s)[number] AND sort_key < (%(below)s)[number]
+            ORDER BY sort_key LIMIT wanted.rows
+        ) due LIMIT wanted.rows
+    ) due
+"""
+_IN_GROUPS = f"""
+    SELECT wanted.search, wanted.order_group, {_COLUMNS}
+    FROM (SELECT unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s))
+        AS wanted (search, lane, rows, bytes, order_group),
+    LATERAL (
+        SELECT * FROM outbox WHERE lane = wanted.lane AND order_group = wanted.order_group AND due <= %s
+        ORDER BY due, position, substr(sort_key, 9) LIMIT wanted.rows
+    ) due
+"""
+_FREE_GROUPS = f"""
+    SELECT sort_key, CASE WHEN free THEN order_group END, number FROM (
+        SELECT sort_key, order_group, row_number() OVER (ORDER BY sort_key ROWS UNBOUNDED PRECEDING) AS number,
+            (key IS NULL OR due <= %(watermark)s) AND order_group NOT IN (
+                SELECT unnest(%(besides)s)
+                UNION ALL SELECT unnest(order_groups) FROM leases WHERE lane = %(lane)s AND expires > %(expires)s
+                UNION ALL SELECT order_group FROM outbox WHERE lane = %(lane)s AND attempts > 0 AND sort_key > %(now)s
+            ) AS free
+        FROM outbox WHERE lane = %(lane)s AND sort_key > %(after)s AND sort_key < %(now)s
+        ORDER BY sort_key LIMIT {_LOOKAHEAD}
+    ) due
+    WHERE free OR number = {_LOOKAHEAD} LIMIT %(rows)s
+"""
 
 
 class DueRow(Struct, gc=False):
@@ -39,104 +68,136 @@ class DueRow(Struct, gc=False):
     due: int
     size: int
     attempts: int  # that have failed
-    keyed: bool
+    key: bytes | None
     message: bytes | None
 
 
-async def in_free_stretch(
-    tx: Transaction, search: Search, leased: list[list[bytes]]
-) -> tuple[list[DueRow], int | None]:
-    """The first rows that lie together between the leased stretches, and the time of the next one, if it may go now."""
-    starts = [max(sort_key_before(search.since), last) for last in (b"", *(last for _, last in leased))]
-    ends = [min(sort_key_before(search.watermark + 1), first) for first in (*(first for first, _ in leased), b"\xff")]
-    rows = await tx.rows_of(
-        DueRow,
-        f"""
-        SELECT number, {search.columns} FROM unnest(%s, %s) WITH ORDINALITY AS free (above, below, number), LATERAL (
-            SELECT * FROM outbox WHERE lane = %s AND sort_key > above AND sort_key < below ORDER BY sort_key LIMIT %s
-        ) due
-        ORDER BY number LIMIT %s
-        """,
-        byteas(starts),
-        byteas(ends),
-        search.lane.id,
-        search.rows + 1,
-        search.rows + 1,
-    )
-    if not rows:
-        return [], None
+@dataclass(slots=True)
+class Search:
+    """What is looked for in one lane, and then what was found."""
+
+    lane: Lane
+    since: int  # starting here spares a scan of the index's dead head
+    rows: int
+    now: int
+    watermark: int  # keyed rows that are due after this wait
+    leases_after: int
+    sweep: bytes | None  # how far the search for order groups behind a crowded one has got
+    leased: list[list[bytes]] = field(default_factory=list)  # the first and last sort key of each lease
+    head: Statement | None = None
+    found: list[DueRow] = field(default_factory=list)  # all on their first try, or none; a group's are together
+    more: int | None = None  # the time from which further rows may go now, if any may
+    next_due: int | None = None  # that of the first row after the watermark
+
+    @property
+    def bytes_each(self) -> int:
+        return SMALL_BYTES if self.rows <= FEW_ROWS else 0
+
+
+def begin(tx: Transaction, search: Search) -> None:
+    """Asks what can be asked before the lane's state is known."""
+    if search.lane.kind is LaneKind.ORDERED:
+        search.head = _ask_for_groups(tx, search, sort_key_before(search.since), [])
+
+
+async def finish(tx: Transaction, searches: Sequence[Search]) -> None:
+    groups = {number: await _free_groups(tx, each, each.head) for number, each in enumerate(searches) if each.head}
+    in_stretches, in_groups = _ask_for_stretches(tx, searches), _ask_for_rows(tx, searches, groups)
+    for number, rows in groupby(await tx.answer(in_stretches), itemgetter(0)):
+        if number < 0:
+            searches[~number].next_due = time_in(next(rows)[2])
+        else:
+            _keep_one_stretch(searches[number], [DueRow(*row[1:]) for row in rows])
+    for number, rows in groupby(await tx.answer(in_groups) if in_groups else (), itemgetter(0)):
+        _keep_runs(searches[number], [DueRow(*row[1:]) for row in rows])
+
+
+def _ask_for_stretches(tx: Transaction, searches: Sequence[Search]) -> Statement:
+    wanted: list[tuple[int, ...]] = []
+    bounds: list[tuple[bytes, bytes]] = []
+
+    def want(number: int, lane: Lane, rows: int, size: int, stretches: list[tuple[bytes, bytes]]) -> None:
+        wanted.append((number, lane.id, rows, size, len(bounds) + 1, len(bounds) + len(stretches)))
+        bounds.extend(stretches)
+
+    for number, search in enumerate(searches):
+        not_yet = sort_key_before(search.watermark + 1)
+        if not search.head:
+            want(number, search.lane, search.rows + 1, search.bytes_each, free_stretches(search, not_yet))
+        want(~number, search.lane, 1, 0, [(not_yet, _END)])
+    names = "searches", "lanes", "rows", "bytes", "first", "last", "above", "below"
+    arrays = [*map(bigints, zip(*wanted, strict=True)), *map(byteas, zip(*bounds, strict=True))]
+    return tx.ask(_IN_STRETCHES, **dict(zip(names, arrays, strict=True)))
+
+
+def free_stretches(search: Search, end: bytes) -> list[tuple[bytes, bytes]]:
+    """Those between the leases, each as the sort keys just outside it."""
+    above, stretches = sort_key_before(search.since), []
+    for first, last in [*sorted(search.leased), [_END, _END]]:
+        if above < (below := min(first, end)):
+            stretches.append((above, below))
+        above = max(above, last)
+    return stretches
+
+
+def _keep_one_stretch(search: Search, rows: list[DueRow]) -> None:
     stretch, is_retry = rows[0].group, bool(rows[0].attempts)
-    alike = list(takewhile(lambda row: row.group == stretch and bool(row.attempts) is is_retry, rows[: search.rows]))
-    return alike, time_in(rows[len(alike)].sort_key) if len(alike) < len(rows) else None
-
-
-async def in_free_groups(
-    tx: Transaction, search: Search, sweep: bytes | None, leases_after: int
-) -> tuple[list[DueRow], int | None, bytes | None]:
-    """The first rows of order groups that are free, each group's together and in order.
-
-    Also returns the time from which more rows may go now, if any may, and how far the sweep has got. Where a few groups
-    crowd the head of the lane, a sweep goes on through the rest of it, a part at each claim, so that groups take turns.
-    """
-    head, stopped_at = await _free_groups(tx, search, sort_key_before(search.since), [], leases_after)
-    groups, more = list(dict.fromkeys(head)), time_in(stopped_at) if stopped_at else None
-    if stopped_at and 2 * len(groups) < search.rows:
-        behind, sweep = await _free_groups(tx, search, max(sweep or b"", stopped_at), groups, leases_after)
-        groups += list(dict.fromkeys(behind))[: search.rows - len(groups)]
-        more = search.since if groups or sweep else None
-    if not groups:
-        return [], more, sweep
-    rows = await tx.rows_of(
-        DueRow,
-        f"""
-        SELECT wanted.order_group, {search.columns} FROM unnest(%s) AS wanted (order_group), LATERAL (
-            SELECT * FROM outbox WHERE lane = %s AND order_group = wanted.order_group AND due <= %s
-            ORDER BY due, position, substr(sort_key, 9) LIMIT %s
-        ) due
-        """,
-        bigints(groups),
-        search.lane.id,
-        tx.now,
-        search.rows // len(groups),
+    search.found = list(
+        takewhile(lambda row: row.group == stretch and bool(row.attempts) is is_retry, rows[: search.rows])
     )
+    if len(search.found) < len(rows):
+        search.more = time_in(rows[len(search.found)].sort_key)
+
+
+async def _free_groups(tx: Transaction, search: Search, head: Statement) -> list[int]:
+    """Where a few groups crowd the head of the lane, a sweep goes on through the rest, so that groups take turns."""
+    groups, stopped_at = _groups_in((await tx.answer(head))[: search.rows], search)
+    search.more = time_in(stopped_at) if stopped_at else None
+    if stopped_at and 2 * len(groups) < search.rows:
+        further = _ask_for_groups(tx, search, max(search.sweep or b"", stopped_at), groups)
+        behind, search.sweep = _groups_in(await tx.answer(further), search)
+        groups += behind[: search.rows - len(groups)]
+        search.more = search.since if groups or search.sweep else None
+    return groups
+
+
+def _ask_for_groups(tx: Transaction, search: Search, after: bytes, besides: list[int]) -> Statement:
+    return tx.ask(
+        _FREE_GROUPS,
+        lane=search.lane.id,
+        after=after,
+        now=sort_key_before(search.now + 1),
+        watermark=search.watermark,
+        besides=bigints(besides),
+        expires=search.leases_after,
+        rows=search.rows,
+    )
+
+
+def _groups_in(rows: list[Row], search: Search) -> tuple[list[int], bytes | None]:
+    """The order groups of the free rows, and where the search stopped, unless that was the end."""
+    last, _, number = rows[-1] if rows else (None, None, 0)
+    cut_short = len(rows) == search.rows or number == _LOOKAHEAD
+    return list(dict.fromkeys([group for _, group, _ in rows if group is not None])), last if cut_short else None
+
+
+def _ask_for_rows(tx: Transaction, searches: Sequence[Search], groups: dict[int, list[int]]) -> Statement | None:
+    wanted: list[tuple[int, ...]] = []
+    for number, its_groups in groups.items():
+        search = searches[number]
+        about = number, search.lane.id, search.rows // max(len(its_groups), 1), search.bytes_each
+        wanted += [(*about, group) for group in its_groups]
+    return tx.ask(_IN_GROUPS, *map(bigints, zip(*wanted, strict=True)), tx.now) if wanted else None
+
+
+def _keep_runs(search: Search, rows: list[DueRow]) -> None:
     # A keyed row waits for the watermark, and so must whatever follows it in its group.
     runs = [
-        list(takewhile(lambda row: not row.keyed or row.due <= search.watermark, run))
+        list(takewhile(lambda row: not row.key or row.due <= search.watermark, run))
         for _, run in groupby(rows, attrgetter("group"))
     ]
     runs = [run for run in runs if run]
     alike = [run for run in runs if bool(run[0].attempts) is bool(runs[0][0].attempts)]
-    return [row for run in alike for row in run], search.since if len(alike) < len(runs) else more, sweep
-
-
-async def _free_groups(
-    tx: Transaction, search: Search, after: bytes, besides: list[int], leases_after: int
-) -> tuple[list[int], bytes | None]:
-    """The order groups of the first free rows after a sort key, and where it stopped, unless that was the end."""
-    rows = await tx.rows(
-        """
-        SELECT sort_key, CASE WHEN free THEN order_group END, number FROM (
-            SELECT sort_key, order_group, row_number() OVER (ORDER BY sort_key ROWS UNBOUNDED PRECEDING) AS number,
-                (key IS NULL OR due <= %(watermark)s) AND order_group NOT IN (
-                    SELECT unnest(%(besides)s)
-                    UNION ALL SELECT unnest(order_groups) FROM leases WHERE lane = %(lane)s AND expires > %(expires)s
-                    UNION ALL SELECT order_group FROM outbox
-                        WHERE lane = %(lane)s AND attempts > 0 AND sort_key > %(now)s
-                ) AS free
-            FROM outbox WHERE lane = %(lane)s AND sort_key > %(after)s AND sort_key < %(now)s
-            ORDER BY sort_key LIMIT %(lookahead)s
-        ) due
-        WHERE free OR number = %(lookahead)s LIMIT %(rows)s
-        """,
-        lane=search.lane.id,
-        after=after,
-        now=sort_key_before(tx.now + 1),
-        watermark=search.watermark,
-        besides=bigints(besides),
-        expires=leases_after,
-        lookahead=_LOOKAHEAD,
-        rows=search.rows,
-    )
-    last, _, number = rows[-1] if rows else (None, None, 0)
-    cut_short = len(rows) == search.rows or number == _LOOKAHEAD
-    return [group for _, group, _ in rows if group is not None], last if cut_short else None
+    search.found = [row for run in alike for row in run]
+    if len(alike) < len(runs):
+        search.more = search.since

@@ -1,7 +1,9 @@
-"""What happens to a lease after its claim: it is renewed, then settled, or else it expires."""
+"""Ending leases, and recording what came of their rows. Any number of one pipeline's share a transaction."""
 
-from collections.abc import Awaitable, Callable
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import NamedTuple
 
 from jorel.core import retries
@@ -13,10 +15,23 @@ from jorel.store.db.codec import clean
 from jorel.store.db.connections import Transaction
 from jorel.store.keys.rows import lock_keys
 from jorel.store.outbox import lanes
-from jorel.store.outbox.claim import LEASE, Lease
-from jorel.store.outbox.lanes import LaneKind
-from jorel.store.outbox.rows import add_work, time_in
+from jorel.store.outbox.lanes import Lane, LaneKind
+from jorel.store.outbox.leases import Lease
+from jorel.store.outbox.rows import NewWork, add_work, time_in
 from jorel.store.stats import Stats
+
+# The lane is compared with ANY, which leaves the planner no other way than one lookup for each lane.
+_REMOVE = """
+    DELETE FROM outbox USING (SELECT unnest(%s), unnest(%s), unnest(%s)) AS done (lane, after, last)
+    WHERE outbox.lane = ANY (ARRAY[done.lane]) AND sort_key = ANY ((%s)[after + 1:last])
+    RETURNING sort_key
+"""
+_FIRST_LEFT = """
+    SELECT (
+        SELECT sort_key FROM outbox WHERE lane = leased.lane AND sort_key BETWEEN first AND last
+        ORDER BY sort_key LIMIT 1
+    ) FROM (SELECT unnest(%s), unnest(%s), unnest(%s)) AS leased (lane, first, last)
+"""
 
 
 class Failure(NamedTuple):
@@ -34,48 +49,96 @@ class Result:
     first_failures: list[Failure] = field(default_factory=list)  # one for each call that failed on its first try
     error: str | None = None  # why the whole destination failed
     answered: bool = False  # whether the destination took or refused anything
+    ended: int | None = None  # when its last call did
+
+
+class Ended(NamedTuple):
+    lease: Lease
+    result: Result
+
+    @property
+    def dead(self) -> dict[int, DeadLetter]:
+        return self.lease.dead | self.result.dead
+
+
+class Settled(NamedTuple):
+    committed: Committed
+    backoffs: dict[int, int]  # by term, how long the lease's lane now backs off for
 
 
 class Resumption(NamedTuple):
-    """For a remote step's lease, whose rows are not done with when they are sent."""
+    """For a remote step's lease, whose rows are not done with when they are sent. It is settled by itself."""
 
     rest_of_route: Callable[[Transaction, list[int]], Awaitable[Effects]]
     windows: WindowsByVersion
 
 
-async def settle(
-    tx: Transaction, lease: Lease, result: Result, resumption: Resumption | None = None
-) -> tuple[Committed, int]:
-    """Ends the lease, and commits what came of its rows. Returns that, and how long the lane now backs off for."""
-    lane, done, dead = lease.lane, sorted(result.sent), lease.dead | result.dead
-    effects = await resumption.rest_of_route(tx, done) if resumption else Effects()
+async def settle(tx: Transaction, ended: Sequence[Ended], resumption: Resumption | None = None) -> Settled:
+    """A lease that no longer holds is left out."""
+    pipeline, answered = ended[0].lease.lane.pipeline, sorted(ended[0].result.sent)
+    effects = await resumption.rest_of_route(tx, answered) if resumption else Effects()
     # Keys before outbox rows, as a cancel locks them.
-    at_stake = lease.messages if resumption else [letter.envelope for letter in dead.values()]
-    held = await lock_keys(tx, lane.pipeline, effects.keys_named() | {each.key for each in at_stake if each.key})
-    if not (ended := await _end_lease(tx, lease, [*done, *sorted(dead)])):
-        return Committed(lane.pipeline, tx.now), 0
+    at_stake = [letter.envelope for each in ended for letter in each.dead.values()]
+    at_stake += ended[0].lease.messages if resumption else []
+    held = await lock_keys(tx, pipeline, effects.keys_named() | {each.key for each in at_stake if each.key})
+    terms = bigints([each.lease.term for each in ended])
+    holding = {term for (term,) in await tx.rows("DELETE FROM leases WHERE term = ANY (%s) RETURNING term", terms)}
+    if not (ended := [each for each in ended if each.lease.term in holding]):
+        return Settled(Committed(pipeline, tx.now), {})
     # A row that was cancelled or superseded in flight has had its one outcome, even if it landed.
-    removed, next_due = ended
-    still_there = [index for index in removed if index not in dead]
-    if not resumption:
-        sent = [lease.messages[index] for index in still_there]
-        effects.note(Outcome.SENT, lane.route, sent, str(lane.destination))
-        Stats.of(tx, lane.pipeline).count_lateness(lane.route, [max(each.due, each.publish_time) for each in sent])
-    elif len(still_there) < len(done):
-        effects = await resumption.rest_of_route(tx, still_there)
-    effects.dead += [dead[index] for index in removed if index in dead]
-    committed = await commit(tx, lane.pipeline, effects, resumption.windows if resumption else None, held)
-    if lane.kind is LaneKind.ORDERED:  # more rows may have waited behind its groups
-        next_due = min([row.due for row in lease.rows], default=lease.claimed)
-    dues = [each for each in (next_due, _back_off_rows(tx, lease, result)) if each is not None]
-    add_work(committed.work, {lane: min(dues)} if dues else {})
-    return committed, _judge_lane(tx, lease, result)
+    removed, work = await _remove(tx, ended)
+    lateness: dict[str, list[int]] = defaultdict(list)
+    for each in ended:
+        lease, result = each
+        sent = [index for index in sorted(result.sent) if lease.rows[index].sort_key in removed]
+        dead = {index: letter for index, letter in sorted(each.dead.items()) if lease.rows[index].sort_key in removed}
+        Stats.of(tx, pipeline).count_waiting(lease.lane.route, [lease.rows[index].due for index in (*sent, *dead)], -1)
+        if not resumption:
+            messages, at = [lease.messages[index] for index in sent], result.ended or tx.now
+            effects.note(Outcome.SENT, lease.lane.route, messages, str(lease.lane.destination))
+            # A time that was already past when the message was published is no delay of Jor-El's.
+            lateness[lease.lane.route] += [at - max(message.due, message.publish_time) for message in messages]
+        elif len(sent) < len(answered):
+            effects = await resumption.rest_of_route(tx, sent)
+        effects.dead += dead.values()
+        add_work(work, _back_off_rows(tx, lease, result))
+    for route, times in lateness.items():
+        times.sort()
+        Stats.of(tx, pipeline).count_lateness(route, times)
+    committed = await commit(tx, pipeline, effects, resumption.windows if resumption else None, held)
+    add_work(committed.work, work)
+    committed.lateness = lateness
+    # In the order of the lanes' ids, since each may lock its lane's row.
+    in_order = sorted(ended, key=lambda each: each.lease.lane.id)
+    return Settled(committed, {each.lease.term: _judge_lane(tx, *each) for each in in_order})
 
 
-def _back_off_rows(tx: Transaction, lease: Lease, result: Result) -> int | None:
-    """Returns when the first of them may go again."""
+async def _remove(tx: Transaction, ended: Sequence[Ended]) -> tuple[set[bytes], NewWork]:
+    """Deletes the rows that are done with. Returns those that were still there, and when each lane has more."""
+    done: dict[Lane, list[bytes]] = defaultdict(list)
+    stretches: list[tuple[Lane, bytes, bytes]] = []
+    work: NewWork = {}
+    for each in ended:
+        lane, rows = each.lease.lane, each.lease.rows
+        done[lane] += [rows[index].sort_key for index in (*each.result.sent, *each.dead)]
+        if lane.kind is LaneKind.ORDERED or not rows:  # more rows may have waited behind its groups
+            add_work(work, {lane: min([row.due for row in rows], default=each.lease.claimed)})
+        else:  # a row may have gone back, or have been stored within the stretch since the claim
+            stretches.append((lane, rows[0].sort_key, rows[-1].sort_key))
+    ends = list(accumulate(map(len, done.values()), initial=0))
+    sort_keys = [sort_key for its_keys in done.values() for sort_key in its_keys]
+    removed = tx.ask(_REMOVE, *map(bigints, ([lane.id for lane in done], ends[:-1], ends[1:])), byteas(sort_keys))
+    if stretches:
+        plain, firsts, lasts = zip(*stretches, strict=True)
+        left = await tx.rows(_FIRST_LEFT, bigints([lane.id for lane in plain]), byteas(firsts), byteas(lasts))
+        for lane, (first,) in zip(plain, left, strict=True):
+            add_work(work, {lane: time_in(first)} if first else {})
+    return {sort_key for (sort_key,) in await tx.answer(removed)}, work
+
+
+def _back_off_rows(tx: Transaction, lease: Lease, result: Result) -> NewWork:
     if not result.failed:
-        return None
+        return {}
     rows, failures = [lease.rows[index] for index in result.failed], list(result.failed.values())
     times = [tx.now + retries.backoff(row.attempts, each.retry_after) for row, each in zip(rows, failures, strict=True)]
     tx.write(
@@ -83,14 +146,14 @@ def _back_off_rows(tx: Transaction, lease: Lease, result: Result) -> int | None:
         UPDATE outbox SET sort_key = int8send(failed.retry_at) || substr(outbox.sort_key, 9), error = failed.error,
             attempts = coalesce(attempts, 0) + 1
         FROM (SELECT unnest(%s), unnest(%s), unnest(%s)) AS failed (sort_key, retry_at, error)
-        WHERE lane = %s AND outbox.sort_key = failed.sort_key
+        WHERE lane = %s AND outbox.sort_key = ANY (ARRAY[failed.sort_key])
         """,
         byteas([row.sort_key for row in rows]),
         bigints(times),
         texts([clean(failure.reason) for failure in failures]),
         lease.lane.id,
     )
-    return min(times)
+    return {lease.lane: min(times)}
 
 
 def _judge_lane(tx: Transaction, lease: Lease, result: Result) -> int:
@@ -106,61 +169,3 @@ def _judge_lane(tx: Transaction, lease: Lease, result: Result) -> int:
         return 0
     lanes.back_off(tx, lease.lane, failures, tx.now + wait, error)
     return wait
-
-
-async def _end_lease(tx: Transaction, lease: Lease, indexes: list[int]) -> tuple[list[int], int | None] | None:
-    """Deletes the lease and these of its rows. If the lease no longer held, it does nothing and returns None.
-
-    Otherwise it returns the rows that were still there, and the time of the first that is left in the lease's stretch.
-    """
-    held, sort_keys, first_left = await tx.row(
-        """
-        WITH ended AS (
-            DELETE FROM leases WHERE term = %(term)s RETURNING first, last
-        ), removed AS (
-            DELETE FROM outbox WHERE lane = %(lane)s AND sort_key = ANY ((SELECT %(sort_keys)s)::bytea[])
-                AND EXISTS (SELECT FROM ended)
-            RETURNING sort_key
-        )
-        SELECT EXISTS (SELECT FROM ended),
-            (SELECT coalesce(array_agg(sort_key), '{}') FROM removed HAVING count(*) < %(count)s),
-            (
-                SELECT remaining.sort_key FROM ended, LATERAL (
-                    SELECT sort_key FROM outbox WHERE lane = %(lane)s AND sort_key BETWEEN first AND last
-                        AND sort_key NOT IN (SELECT sort_key FROM removed)
-                    ORDER BY sort_key LIMIT 1
-                ) remaining
-            )
-        """,
-        term=lease.term,
-        lane=lease.lane.id,
-        sort_keys=byteas([lease.rows[index].sort_key for index in indexes]),
-        count=len(indexes),
-    )
-    if sort_keys is not None:
-        removed = set(sort_keys)
-        indexes = [index for index in indexes if lease.rows[index].sort_key in removed]
-    Stats.of(tx, lease.lane.pipeline).count_waiting(lease.lane.route, [lease.rows[each].due for each in indexes], -1)
-    return (indexes, first_left and time_in(first_left)) if held else None
-
-
-async def renew(tx: Transaction, terms: list[int]) -> set[int]:
-    """Returns the terms that still hold."""
-    rows = await tx.rows(
-        "UPDATE leases SET expires = %s WHERE term = ANY (%s) RETURNING term", tx.now + LEASE, bigints(terms)
-    )
-    return {term for (term,) in rows}
-
-
-async def release_expired(tx: Transaction) -> int:
-    """A lease with far too long to run was granted by a clock that has since been set back."""
-    return await tx.execute(
-        """
-        DELETE FROM leases WHERE term = ANY (
-            ARRAY(SELECT term FROM leases WHERE expires < %s FOR UPDATE SKIP LOCKED)
-            || ARRAY(SELECT term FROM leases WHERE expires > %s FOR UPDATE SKIP LOCKED)
-        )
-        """,
-        tx.now,
-        tx.now + 3 * LEASE,
-    )
