@@ -22,7 +22,7 @@ _LOOKAHEAD = 20_000  # rows of an ordered lane that one search reads
 _END = b"\xff"
 
 _COLUMNS = """
-    sort_key, due, octet_length(message), coalesce(attempts, 0), key,
+    sort_key, due, octet_length(message), coalesce(attempts, 0), key, tidsend(address),
     CASE WHEN octet_length(message) <= wanted.bytes THEN message END
 """
 # For each search: its first rows in some stretches, and under its number's complement the first that is not due.
@@ -32,7 +32,7 @@ _IN_STRETCHES = f"""
         unnest(%(last)s)) AS wanted (search, lane, rows, bytes, first, last),
     LATERAL (
         SELECT number, due.* FROM generate_series(wanted.first::int, wanted.last::int) AS number, LATERAL (
-            SELECT * FROM outbox WHERE lane = wanted.lane
+            SELECT *, ctid AS address FROM outbox WHERE lane = wanted.lane
                 AND sort_key > (%(above)s)[number] AND sort_key < (%(below)s)[number]
             ORDER BY sort_key LIMIT wanted.rows
         ) due LIMIT wanted.rows
@@ -43,7 +43,7 @@ _IN_GROUPS = f"""
     FROM (SELECT unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s))
         AS wanted (search, lane, rows, bytes, order_group),
     LATERAL (
-        SELECT * FROM outbox WHERE lane = wanted.lane AND order_group = wanted.order_group AND due <= %s
+        SELECT *, ctid AS address FROM outbox WHERE lane = wanted.lane AND order_group = wanted.order_group AND due <= %s
         ORDER BY due, position, substr(sort_key, 9) LIMIT wanted.rows
     ) due
 """
@@ -69,6 +69,7 @@ class DueRow(Struct, gc=False):
     size: int
     attempts: int  # that have failed
     key: bytes | None
+    address: bytes
     message: bytes | None
 
 

@@ -18,7 +18,7 @@ from jorel.core.effects import DeadLetter
 from jorel.core.envelope import Envelope
 from jorel.core.rate import Rate
 from jorel.core.times import SECOND
-from jorel.store.db.arrays import bigints, byteas
+from jorel.store.db.arrays import bigints, byteas, tids
 from jorel.store.db.codec import Damaged, decode_message
 from jorel.store.db.connections import Transaction
 from jorel.store.outbox.due import DueRow
@@ -78,14 +78,15 @@ async def grant(tx: Transaction, leases: Sequence[Lease]) -> None:
     if unread := [lease for lease in leases if not all(row.message for row in lease.rows)]:
         # The lanes are unlocked before the bodies are read. A row that is cancelled meanwhile is left out.
         tx.commit_and_go_on()
-        read = "SELECT sort_key, message FROM outbox WHERE lane = %s AND sort_key = ANY ((SELECT %s)::bytea[])"
-        asked = [tx.ask(read, lease.lane.id, byteas([row.sort_key for row in lease.rows])) for lease in unread]
+        rows = [row for lease in unread for row in lease.rows]
+        read = tx.ask("SELECT sort_key, message FROM outbox WHERE ctid = ANY (%s)", tids([row.address for row in rows]))
         await tx.commit()
+        bodies: dict[bytes, bytes] = dict(await tx.answer(read))
+        for row in rows:
+            row.message = bodies.get(row.sort_key)
         for lease in unread:
-            bodies: dict[bytes, bytes] = dict(await tx.answer(asked.pop(0)))
-            lease.rows = [row for row in lease.rows if row.sort_key in bodies]
-            for row in lease.rows:
-                row.message = bodies.pop(row.sort_key)
+            lease.rows = [row for row in lease.rows if row.message is not None]
+        del read, bodies  # so that each stored form can be freed once it is decoded
     await tx.commit()
     for lease in leases:
         _open(lease)

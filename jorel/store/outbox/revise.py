@@ -16,8 +16,9 @@ from jorel.store.outbox.rows import NewWork, add_work
 from jorel.store.stats import Stats
 
 _RETRYING = """
-    attempts IS NOT NULL OR failures > 0 OR (lane, order_group) IN (
-        SELECT lane, unnest(order_groups) FROM leases WHERE expires > {recently}
+    attempts IS NOT NULL OR failures > 0
+    OR EXISTS (
+        SELECT FROM leases WHERE lane = output.lane AND expires > %s AND order_group = ANY (order_groups) OFFSET 0
     )
 """
 
@@ -31,28 +32,29 @@ async def obey_marks(tx: Transaction, pipeline: str, effects: Effects) -> NewWor
     """The transaction holds the marks' keys. Returns the lanes in which something is now due sooner."""
     work: NewWork = {}
     if marks := controls.marks_alone(effects.marks):
-        async for waiting in _lock_waiting(tx, pipeline, "key", byteas(list(marks)), retrying="false"):
+        async for waiting in _lock_waiting(tx, pipeline, "key", byteas(list(marks)), "false"):
             add_work(work, await _apply(tx, pipeline, controls.make_stored_obey(waiting, marks, effects)))
     return work
 
 
 async def supersede_stale(tx: Transaction, pipeline: str, effects: Effects) -> None:
     if series := outputs.series_named(effects):
-        pages = _lock_waiting(tx, pipeline, "series", bigints(series), _RETRYING.format(recently=tx.now - 3 * SECOND))
+        pages = _lock_waiting(tx, pipeline, "series", bigints(series), _RETRYING, tx.now - 3 * SECOND)
         stored = [output async for page in pages for output in page]
         await _apply(tx, pipeline, outputs.supersede(effects, stored, tx.now))
 
 
 async def _lock_waiting(
-    tx: Transaction, pipeline: str, column: str, values: Any, retrying: str
+    tx: Transaction, pipeline: str, column: str, values: Any, retrying: str, *its_parameters: int
 ) -> AsyncIterator[list[WaitingOutput]]:
     async for rows in tx.pages(
         f"""
         SELECT key, position, due, exempt, series, order_group, {retrying}, address, route, destination, kind FROM (
             SELECT tidsend(ctid) AS address, key, position, due, exempt, series, order_group, attempts, lane
             FROM outbox WHERE {column} = ANY (%s) FOR UPDATE
-        ) output JOIN lanes ON lanes.id = output.lane AND pipeline = %s
+        ) output, LATERAL (SELECT * FROM lanes WHERE id = output.lane AND pipeline = %s OFFSET 0) its_lane
         """,
+        *its_parameters,
         values,
         pipeline,
     ):

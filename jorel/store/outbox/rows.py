@@ -20,6 +20,14 @@ NewWork = dict[Lane, int]  # each lane that gained rows, and the earliest that o
 
 TIME_BYTES = 8  # a row's sort key is the time at which it may go, and then its jorel-id
 
+# SQL for where the rows with some lanes and sort keys lie. As a join or with ANY, it can be planned as a scan of a lane.
+ADDRESSES = """
+    ARRAY(
+        SELECT (SELECT ctid FROM outbox WHERE lane = named.lane AND sort_key = named.sort_key)
+        FROM (SELECT unnest(%s), unnest(%s)) AS named (lane, sort_key)
+    )
+"""
+
 _pack_sort_key = struct.Struct("!Q12sI").pack
 _lane = lru_cache(maxsize=16_384)(Lane)
 

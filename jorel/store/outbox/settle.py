@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
 from typing import NamedTuple
 
 from jorel.core import retries
@@ -17,15 +16,10 @@ from jorel.store.keys.rows import lock_keys
 from jorel.store.outbox import lanes
 from jorel.store.outbox.lanes import Lane, LaneKind
 from jorel.store.outbox.leases import Lease
-from jorel.store.outbox.rows import NewWork, add_work, time_in
+from jorel.store.outbox.rows import ADDRESSES, NewWork, add_work, time_in
 from jorel.store.stats import Stats
 
-# The lane is compared with ANY, which leaves the planner no other way than one lookup for each lane.
-_REMOVE = """
-    DELETE FROM outbox USING (SELECT unnest(%s), unnest(%s), unnest(%s)) AS done (lane, after, last)
-    WHERE outbox.lane = ANY (ARRAY[done.lane]) AND sort_key = ANY ((%s)[after + 1:last])
-    RETURNING sort_key
-"""
+_REMOVE = f"DELETE FROM outbox WHERE ctid = ANY ({ADDRESSES}) RETURNING sort_key"
 _FIRST_LEFT = """
     SELECT (
         SELECT sort_key FROM outbox WHERE lane = leased.lane AND sort_key BETWEEN first AND last
@@ -115,19 +109,19 @@ async def settle(tx: Transaction, ended: Sequence[Ended], resumption: Resumption
 
 async def _remove(tx: Transaction, ended: Sequence[Ended]) -> tuple[set[bytes], NewWork]:
     """Deletes the rows that are done with. Returns those that were still there, and when each lane has more."""
-    done: dict[Lane, list[bytes]] = defaultdict(list)
+    lane_ids: list[int] = []
+    sort_keys: list[bytes] = []
     stretches: list[tuple[Lane, bytes, bytes]] = []
     work: NewWork = {}
     for each in ended:
         lane, rows = each.lease.lane, each.lease.rows
-        done[lane] += [rows[index].sort_key for index in (*each.result.sent, *each.dead)]
+        sort_keys += [rows[index].sort_key for index in (*each.result.sent, *each.dead)]
+        lane_ids += [lane.id] * (len(sort_keys) - len(lane_ids))
         if lane.kind is LaneKind.ORDERED or not rows:  # more rows may have waited behind its groups
             add_work(work, {lane: min([row.due for row in rows], default=each.lease.claimed)})
         else:  # a row may have gone back, or have been stored within the stretch since the claim
             stretches.append((lane, rows[0].sort_key, rows[-1].sort_key))
-    ends = list(accumulate(map(len, done.values()), initial=0))
-    sort_keys = [sort_key for its_keys in done.values() for sort_key in its_keys]
-    removed = tx.ask(_REMOVE, *map(bigints, ([lane.id for lane in done], ends[:-1], ends[1:])), byteas(sort_keys))
+    removed = tx.ask(_REMOVE, bigints(lane_ids), byteas(sort_keys))
     if stretches:
         plain, firsts, lasts = zip(*stretches, strict=True)
         left = await tx.rows(_FIRST_LEFT, bigints([lane.id for lane in plain]), byteas(firsts), byteas(lasts))
@@ -146,7 +140,7 @@ def _back_off_rows(tx: Transaction, lease: Lease, result: Result) -> NewWork:
         UPDATE outbox SET sort_key = int8send(failed.retry_at) || substr(outbox.sort_key, 9), error = failed.error,
             attempts = coalesce(attempts, 0) + 1
         FROM (SELECT unnest(%s), unnest(%s), unnest(%s)) AS failed (sort_key, retry_at, error)
-        WHERE lane = %s AND outbox.sort_key = ANY (ARRAY[failed.sort_key])
+        WHERE ctid = (SELECT ctid FROM outbox WHERE lane = %s AND sort_key = failed.sort_key)
         """,
         byteas([row.sort_key for row in rows]),
         bigints(times),
