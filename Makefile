@@ -32,7 +32,7 @@ test: install ## Run the tests
 chaos: install ## Inject 200 faults into three replicas under a million messages, and account for each
 	.venv/bin/python -m tests.chaos $(ARGS)
 
-bench: install ## Race the peers, and measure at scale; ARGS=--help lists the cases
+bench: install ## Race the peers; ARGS=--help lists the other cases
 	@benchmarks/peers/install.sh
 	.venv/bin/python -m benchmarks $(ARGS)
 

@@ -1,7 +1,6 @@
 """Jor-El alone, under conditions that break queues."""
 
 import asyncio
-import contextlib
 import itertools
 import json
 import os
@@ -10,10 +9,10 @@ import time
 import urllib.request
 
 from benchmarks.races import backlog
-from benchmarks.stage import CONFIG, PROJECT, Shortfall, body, check_exactly, spread, staged
+from benchmarks.stage import CONFIG, PROJECT, Shortfall, body, check_exactly, staged
+from benchmarks.steady import timer_lateness
 from jorel.dev.cluster import free_port
 from tests.support.google_emulator import google_emulator
-from tests.support.postgres_proxy import PostgresProxy
 
 _DAY = {"delay": "86400"}
 
@@ -72,8 +71,8 @@ async def blocked_vacuum(system, seconds=60):
         with stage.connect() as long:
             long.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             long.execute("SELECT pg_current_xact_id()")
-            lateness, _ = await asyncio.gather(stage.steady_load(seconds, 1_000), watch())
-        return spread(lateness) | {"peak MB": stage.peak_mb, "slowest answer ms": max(answers)}
+            lateness, _ = await asyncio.gather(timer_lateness(stage, seconds, 1_000), watch())
+        return lateness | {"peak MB": stage.peak_mb, "slowest answer ms": max(answers)}
 
 
 async def ten_million(system):
@@ -138,34 +137,13 @@ async def crowded_key(system, count=1_000_000):
         return {"cancelled/s": count / (stage.broker.last_ack - started), "peak MB": stage.peak_mb}
 
 
-async def soak(system, minutes=15):
-    """5,000 a second, one in five with a key of its own. Prints each minute, and returns the fifth and the last."""
-    async with staged() as stage:
-        await stage.start(system, CONFIG + "dedup-window: 30s\ntrace-window: 30s\n")
-        rows = []
-        for minute in range(1, minutes + 1):
-
-            def attributes(number, minute=minute):
-                return {} if number % 5 else {"message-type": "last", "aggregation-id": f"{minute}-{number}"}
-
-            stage.broker.published, before = 0, stage.cpu_seconds()
-            late = spread(await stage.steady_load(60, 5_000, (0.2, 0.5, 1), attributes))
-            costs = stage.cpu_a_message(before, 60 * 5_000)
-            with stage.connect() as connection:
-                [size] = connection.execute("SELECT pg_database_size(current_database()) / 1e6").fetchone()
-            rows.append({"database MB": float(size), "MB": stage.memory_mb(), "p99 ms": late["p99 ms"], **costs})
-            print(f"minute {minute}:", *(f"{value:,.0f} {name}" for name, value in rows[-1].items()), file=sys.stderr)
-        shown = {"at 5": rows[min(4, minutes - 1)], "at the end": rows[-1]}
-        return {f"{name} {when}": value for when, row in shown.items() for name, value in row.items()}
-
-
 async def stuck_topic(system):
     """Another topic's lateness, with 60,000 messages behind one that is missing."""
     async with staged() as stage:
         await stage.start(system)
         stage.broker.missing = f"{PROJECT}/topics/cancel-topic"
         await _store(stage, 60_000, {"delay": "0", "message-type": "cancel"})
-        return spread(await stage.steady_load(5, 1_000, (1,)))
+        return await timer_lateness(stage, 5, 1_000, (1,))
 
 
 async def _checked_backlog(stage, hold, messages):
@@ -190,51 +168,22 @@ async def ordering_keys(system, keys=10_000, count=30_000):
         return await _checked_backlog(stage, 4, [(body(n, 256), {}, f"key-{n % keys}") for n in range(count)])
 
 
-class _SlowProxy(PostgresProxy):
-    async def _copy(self, reader, writer):
-        with contextlib.suppress(OSError), contextlib.closing(writer):
-            while data := await reader.read(1 << 20):
-                await asyncio.sleep(0.001)
-                writer.write(data)
-
-
 async def slow_network(system, count=50_000):
     """20 ms added to each publish and ack, and 1 ms each way to Postgres."""
-    async with staged() as stage, _SlowProxy(stage.url) as proxy:
-        stage.url, stage.broker.latency = proxy.url, 0.02
+    async with staged() as stage:
+        stage.distance_postgres()
+        stage.broker.latency = 0.02
         await stage.start(system)
         figures = await _checked_backlog(stage, 6, [(body(n, 256), {}) for n in range(count)])
-        stage.broker.published = 0
-        return figures | spread(await stage.steady_load(5, 1_000, (1,)))
-
-
-async def _with_pipelines(stage, system, count):
-    subscriptions = [await stage.subscribe(f"team{n}") for n in range(1, count)]
-    entries = [
-        f"  team{n}: {{ingress-subscription: team{n}-subs, default: {{topic-name: out}}}}\n" for n in range(1, count)
-    ]
-    await stage.start(system, CONFIG + "pipelines:\n" + "".join(entries))
-    return subscriptions
-
-
-async def idle(system, pipelines=1, seconds=15):
-    async with staged() as stage:
-        await _with_pipelines(stage, system, pipelines)
-        await asyncio.sleep(2)
-        before = stage.cpu_seconds()
-        await asyncio.sleep(seconds)
-        replica, postgres = (
-            100 * (now - then) / seconds for now, then in zip(stage.cpu_seconds(), before, strict=True)
-        )
-        return {"replica % of a core": replica, "Postgres % of a core": postgres, "MB": stage.memory_mb()}
+        return figures | await timer_lateness(stage, 5, 1_000, (1,))
 
 
 async def beside_a_flood(system, count=200_000):
     """One pipeline's lateness while another stores a flood."""
     async with staged() as stage:
-        [quiet] = await _with_pipelines(stage, system, 2)
+        await stage.start(system, CONFIG + await stage.add_pipelines(1))
         stage.ingress.offer([stage.message(body(n, 256), _DAY) for n in range(count)])
-        return spread(await stage.steady_load(3, 200, (0.2,), into=quiet))
+        return await timer_lateness(stage, 3, 200, (0.2,), subscription="team1", topic="team1")
 
 
 async def original(system, scale=1.0):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import os
 import random
 import statistics
@@ -16,8 +17,10 @@ import psutil
 import psycopg
 from google.pubsub_v1 import types
 
+from benchmarks.systems import PEERS, REDIS, SYSTEMS
 from jorel.connectors.pubsub.wire import Code
 from jorel.dev.broker import Broker, Refusal
+from jorel.dev.broker.roughness import Roughness
 from jorel.dev.cluster import Cluster, free_port
 
 PROJECT = "projects/jorel-test-project"
@@ -30,14 +33,6 @@ routing:
   - {message-type: last, topic-name: last-topic, aggregation: last}
   - {message-type: all, topic-name: all-topic, aggregation: all}
 """
-_PEERS = Path(__file__).parents[1] / ".jorel/peers"
-SYSTEMS = {
-    "jorel": [sys.executable, "-m", "jorel", "run"],
-    "graphile-worker": ["node", _PEERS / "graphile_worker.mjs"],
-    "pg-boss": ["node", _PEERS / "pg_boss.mjs"],
-    "pgqueuer": [_PEERS / "venv/bin/python", _PEERS / "with_pgqueuer.py"],
-    "apscheduler": [_PEERS / "venv/bin/python", _PEERS / "with_apscheduler.py"],
-}
 _Message = types.PubsubMessage.pb()
 _NOISE = random.Random(1).randbytes(1 << 20).hex().encode()
 
@@ -54,17 +49,15 @@ def body(number, size):
 
 class RecordingBroker(Broker):
     def __init__(self):
-        super().__init__()
+        super().__init__(roughness=Roughness(scattered_ids=True))
         self.latency, self.missing = 0.0, None
         self.requests, self.published, self.last_ack = [], 0, 0.0
 
     async def publish(self, request):
         if request.topic == self.missing:
             raise Refusal(Code.NOT_FOUND, "no such topic")
-        await asyncio.sleep(self.latency / 2)
-        self.requests.append((time.time(), request))
-        self.published += len(request.messages)
-        await asyncio.sleep(self.latency / 2)
+        self.record(request)
+        await asyncio.sleep(self.latency)
         return types.PublishResponse.pb()(message_ids=["1"] * len(request.messages))
 
     async def acknowledge(self, request):
@@ -72,46 +65,79 @@ class RecordingBroker(Broker):
         self.last_ack = time.time()
         return await super().acknowledge(request)
 
-    def take_outputs(self):
-        """The time and message of each output since the last call."""
+    def record(self, request):
+        self.requests.append((time.time(), request))
+        self.published += len(request.messages)
+
+    def take_requests(self):
+        """Each publish since the last call, with its time of arrival."""
         requests, self.requests = self.requests, []
-        return [(at, message) for at, request in requests for message in request.messages]
+        return requests
+
+    def take_outputs(self):
+        return [(at, message) for at, request in self.take_requests() for message in request.messages]
 
 
 class Stage:
-    def __init__(self, folder, cluster, broker):
+    def __init__(self, folder, cluster, broker, cleanup):
         self.folder, self.cluster, self.broker, self.url = folder, cluster, broker, cluster.url
-        self.replicas, self.peak_mb = [], 0.0
+        self.cleanup, self.subscriptions = cleanup, {}
+        self.replicas, self.redis, self.peak_mb = [], None, 0.0
 
     async def subscribe(self, name):
         topic, path = f"{PROJECT}/topics/{name}-topic", f"{PROJECT}/subscriptions/{name}-subs"
         await self.broker.create_topic(types.Topic.pb()(name=topic))
         await self.broker.create_subscription(types.Subscription.pb()(name=path, topic=topic))
-        return self.broker.subscriptions[path]
+        self.subscriptions[name] = self.broker.subscriptions[path]
+        return self.subscriptions[name]
+
+    async def add_pipelines(self, count):
+        """Returns the config of team1, team2 and so on. Each has a subscription and a topic of its name."""
+        config = "pipelines:\n" if count else ""
+        for name in (f"team{n + 1}" for n in range(count)):
+            await self.subscribe(name)
+            config += f"  {name}: {{ingress-subscription: {name}-subs, default: {{topic-name: {name}}}}}\n"
+        return config
+
+    def distance_postgres(self):
+        """Adds 2 ms to the round trip, for replicas that start later. The link's own CPU is not counted."""
+        command = [sys.executable, Path(__file__).with_name("slow_link.py"), str(self.cluster.port)]
+        link = self.cleanup.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+        self.url = self.url.replace(f":{self.cluster.port}/", f":{int(link.stdout.readline())}/")
+
+    def _spawn(self, command, variables):
+        environment = os.environ | {
+            "PATH": f"{PEERS}/node/bin:{PEERS}/redis/bin:{os.environ['PATH']}",
+            "PYTHONPATH": str(Path(__file__).parents[1]),  # this checkout, whichever one is installed
+            "PUBSUB_EMULATOR_HOST": self.broker.address,
+            "JOR_EL_POSTGRES_URL": self.url,
+            "JOR_EL_CONFIG": "config.yaml",
+            "JOR_EL_HTTP_PORT": str(free_port()),
+            "NO_GCE_CHECK": "true",
+            "METADATA_SERVER_DETECTION": "none",
+            "PEER_POLL_MS": "100",
+            **variables,
+        }
+        with (self.folder / "log").open("ab") as log:
+            process = subprocess.Popen(command, cwd=self.folder, env=environment, stdout=log, stderr=log)
+        self.cleanup.callback(process.wait)
+        self.cleanup.callback(process.kill)
+        return psutil.Process(process.pid)
 
     async def start(self, system="jorel", config=CONFIG, replicas=1, **variables):
         (self.folder / "config.yaml").write_text(config)
+        if SYSTEMS[system].on_redis:
+            variables["PEER_REDIS_PORT"] = port = str(free_port())
+            self.redis = self._spawn([*REDIS, "--port", port], {})
+            await self.until(lambda: "Ready to accept" in (self.folder / "log").read_text(), 20, "Redis")
         for _ in range(replicas):
-            environment = os.environ | {
-                "PATH": f"{_PEERS}/node/bin:{os.environ['PATH']}",
-                "PUBSUB_EMULATOR_HOST": self.broker.address,
-                "JOR_EL_POSTGRES_URL": self.url,
-                "JOR_EL_CONFIG": "config.yaml",
-                "JOR_EL_HTTP_PORT": str(free_port()),
-                "NO_GCE_CHECK": "true",
-                "METADATA_SERVER_DETECTION": "none",
-                "PEER_POLL_MS": "100",
-                **variables,
-            }
-            with (self.folder / "log").open("ab") as log:
-                process = subprocess.Popen(SYSTEMS[system], cwd=self.folder, env=environment, stdout=log, stderr=log)
-            self.replicas.append(psutil.Process(process.pid))
+            self.replicas.append(self._spawn(SYSTEMS[system].command, variables))
             if "PUBSUB_EMULATOR_HOST" not in variables:
                 await self.until(lambda: len(self.ingress.readers) >= len(self.replicas), 60, "stream")
         await asyncio.sleep(1.5)
 
     def message(self, data, attributes, ordering_key="", at=None):
-        message_id = next(self.broker.message_ids)
+        [message_id] = self.broker.ids_for_request(1)  # as from publishers that each send one message at a time
         message = _Message(data=data, attributes=attributes, ordering_key=ordering_key, message_id=message_id)
         message.publish_time.FromMicroseconds(int((at or time.time()) * 1e6))
         return message
@@ -121,23 +147,32 @@ class Stage:
         while not condition():
             self.memory_mb()
             if time.time() > give_up:
-                raise Shortfall(f"no {what} in {seconds:.0f} s: {(self.folder / 'log').read_text()[-500:]}")
+                raise Shortfall(f"no {what} in {seconds:.0f} s: {self._last_words()}")
             await asyncio.sleep(0.05)
 
+    def _last_words(self):
+        return (self.folder / "log").read_text()[-500:]
+
     def memory_mb(self):
-        now = max(replica.memory_info().rss for replica in self.replicas) / 1e6
+        if any(replica.status() == psutil.STATUS_ZOMBIE for replica in self.replicas):
+            raise Shortfall(f"a replica ended: {self._last_words()}")
+        now = max((replica.memory_info().rss for replica in self.replicas), default=0) / 1e6
         self.peak_mb = max(self.peak_mb, now)
         return now
 
     def cpu_seconds(self):
-        """Of the replicas, and of Postgres."""
-        postgres = psutil.Process(self.cluster.pid)
-        return _cpu_seconds(self.replicas), _cpu_seconds([postgres, *postgres.children()])
+        """Of the replicas, and of their database."""
+        database = self.redis or psutil.Process(self.cluster.pid)
+        return _cpu_seconds(self.replicas), _cpu_seconds([database, *database.children()])
 
     def cpu_a_message(self, before, count):
         """Since `cpu_seconds` returned `before`."""
-        spent = zip(("replica", "Postgres"), self.cpu_seconds(), before, strict=True)
-        return {f"{name} us/msg": (now - then) / count * 1e6 for name, now, then in spent}
+        service, database = ((now - then) / count * 1e6 for now, then in zip(self.cpu_seconds(), before, strict=True))
+        return {"CPU us/msg": service + database, "service us/msg": service, "database us/msg": database}
+
+    def wal_a_message(self, before, count):
+        """Redis rewrites its log as it goes, and keeps no count of the bytes."""
+        return {} if self.redis else {"WAL B/msg": (self.wal_bytes() - before) / count}
 
     def wal_bytes(self):
         with self.connect() as connection:
@@ -145,22 +180,6 @@ class Stage:
 
     def connect(self, **options):
         return psycopg.connect(self.cluster.url, options="-c search_path=jorel", **options)
-
-    async def steady_load(self, seconds, rate, delays=(1, 2, 3, 4), attributes=lambda number: {}, into=None):
-        """Returns each message's lateness in milliseconds, once all have come out."""
-        chance, dues, start = random.Random(1), [], time.time()
-        for tick in range(int(seconds * 100)):
-            await asyncio.sleep(start + tick / 100 - time.time())
-            batch = []
-            for _ in range(rate // 100):
-                delay = chance.choice(delays)
-                batch.append(self.message(body(len(dues), 256), {"delay": str(delay), **attributes(len(dues))}))
-                dues.append(batch[-1].publish_time.ToMicroseconds() / 1e6 + delay)
-            (into or self.ingress).offer(batch)
-        await self.until(lambda: self.broker.published >= len(dues), 120, "end of releasing")
-        outputs = [(at, int(message.data[:9])) for at, message in self.broker.take_outputs()]
-        check_exactly([number for _, number in outputs], range(len(dues)))
-        return [(at - dues[number]) * 1e3 for at, number in outputs]
 
 
 def check_exactly(numbers, expected):
@@ -170,7 +189,7 @@ def check_exactly(numbers, expected):
 
 
 def spread(lateness):
-    late = sorted(lateness)
+    late = sorted(lateness) or [math.inf]
     return {
         "min ms": late[0],
         "p50 ms": statistics.median(late),
@@ -191,12 +210,8 @@ def _cpu_seconds(processes):
 async def staged():
     with tempfile.TemporaryDirectory(prefix="jorel-bench-") as name, Cluster(Path(name) / "postgres") as cluster:
         async with RecordingBroker() as broker:
-            stage = Stage(Path(name), cluster, broker)
-            stage.ingress = await stage.subscribe("ingress")
-            try:
+            with contextlib.ExitStack() as cleanup:
+                cleanup.callback(cluster.crash)  # quicker than a checkpoint of data that nobody wants
+                stage = Stage(Path(name), cluster, broker, cleanup)
+                stage.ingress = await stage.subscribe("ingress")
                 yield stage
-            finally:
-                for replica in stage.replicas:
-                    replica.kill()
-                    replica.wait()
-                cluster.crash()  # quicker than a checkpoint of data that nobody wants

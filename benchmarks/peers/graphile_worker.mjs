@@ -19,9 +19,15 @@ await run({
   },
 });
 const utils = await makeWorkerUtils({ connectionString, logger });
+// One statement for a batch of cancels, where its own remove_job takes a key at a time.
+const REMOVE = "delete from graphile_worker._private_jobs where key = any($1) and locked_at is null";
 consume((jobs) => {
-  const lastOfEachKey = new Map(jobs.map((job, index) => [job.key ?? index, job]));
-  return utils.addJobs(
-    [...lastOfEachKey.values()].map(({ payload, due, key }) => ({ identifier: "publish", payload, runAt: due, jobKey: key })),
-  );
+  const lastOfEachKey = [...new Map(jobs.map((job, index) => [job.key ?? index, job])).values()];
+  const added = lastOfEachKey.filter(({ cancel }) => !cancel);
+  const removed = lastOfEachKey.filter(({ cancel }) => cancel).map(({ key }) => key);
+  return Promise.all([
+    added.length &&
+      utils.addJobs(added.map(({ payload, due, key }) => ({ identifier: "publish", payload, runAt: due, jobKey: key }))),
+    removed.length && utils.withPgClient((client) => client.query(REMOVE, [removed])),
+  ]);
 });
