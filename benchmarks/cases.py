@@ -12,6 +12,8 @@ RACES = {
     "own-keys": partial(races.debounce, count=50_000, keys=50_000),
     "cancellable": races.cancellable,
     "punctual": races.punctual,
+}
+VARIANTS = {
     "20B": partial(races.burst, size=20),
     "6kB": partial(races.burst, count=20_000, size=6_000),
     "1MB": partial(races.burst, count=100, size=1_000_000),
@@ -41,7 +43,7 @@ LONG = {
     "soak": soak.soak,
     "original": scale.original,
 }
-GROUPS = {"races": RACES, "steady": STEADY, "alone": ALONE, "long": LONG}
-CASES = RACES | STEADY | ALONE | LONG
-WITH_PEERS = {*RACES, "ceiling"}
+GROUPS = {"races": RACES, "variants": VARIANTS, "steady": STEADY, "alone": ALONE, "long": LONG}
+CASES = RACES | VARIANTS | STEADY | ALONE | LONG
+WITH_PEERS = {*RACES, *VARIANTS, "ceiling"}
 DEFAULT_RATES = {"orders": [50, 500, 3_000]}

@@ -18,7 +18,7 @@ class System(NamedTuple):
 SYSTEMS = {
     "jorel": System([sys.executable, "-m", "jorel", "run"], 10_000),
     "graphile-worker": System(["node", PEERS / "graphile_worker.mjs"], 7_000),
-    "bullmq": System(["node", PEERS / "bullmq.mjs"], 5_000, on_redis=True),
+    "bullmq": System(["node", PEERS / "bullmq.mjs"], 3_500, on_redis=True),
     "pg-boss": System(["node", PEERS / "pg_boss.mjs"], 6_000),
     "pgqueuer": System([PEERS / "venv/bin/python", PEERS / "with_pgqueuer.py"], 2_500),
     "apscheduler": System([PEERS / "venv/bin/python", PEERS / "with_apscheduler.py"], 200),
