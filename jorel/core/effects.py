@@ -1,11 +1,12 @@
 """What the core decides. Effects are plain data, which the store commits to Postgres and the simulator to memory."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Set
-from dataclasses import dataclass, field, fields
 from enum import StrEnum
+from functools import partial
 
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import astuple
 
 from jorel.core.destination import Destination
 from jorel.core.envelope import Envelope, Reference
@@ -67,19 +68,20 @@ class DeadLetter(Struct, array_like=True):
 
 Counted = Envelope | Reference
 
+_lists, _counts = partial(defaultdict, list), partial(defaultdict, int)  # a Counter is slow to make and to change
 
-@dataclass(slots=True)
-class Effects:
-    sends: defaultdict[tuple[str, Destination], list[Envelope]] = field(default_factory=lambda: defaultdict(list))
+
+class Effects(Struct):
+    sends: defaultdict[tuple[str, Destination], list[Envelope]] = field(default_factory=_lists)
     """By route and destination."""
-    arrivals: list[Arrival] = field(default_factory=list)
-    marks: list[Mark] = field(default_factory=list)
-    dead: list[DeadLetter] = field(default_factory=list)
-    outcomes: defaultdict[tuple[Outcome, str, str], list[Counted]] = field(default_factory=lambda: defaultdict(list))
+    arrivals: list[Arrival] = []
+    marks: list[Mark] = []
+    dead: list[DeadLetter] = []
+    outcomes: defaultdict[tuple[Outcome, str, str], list[Counted]] = field(default_factory=_lists)
     """By outcome, route, and a detail for the key's history."""
-    windows_added: Counter[str] = field(default_factory=Counter)
+    windows_added: defaultdict[str, int] = field(default_factory=_counts)
     """By route, how the number of open windows changes."""
-    members_added: Counter[str] = field(default_factory=Counter)
+    members_added: defaultdict[str, int] = field(default_factory=_counts)
     """The same, for the members that they hold."""
 
     def note(self, outcome: Outcome, route: str, messages: Iterable[Counted], detail: str = "") -> None:
@@ -87,8 +89,9 @@ class Effects:
 
     def add(self, other: "Effects") -> None:
         """Goes by the list of fields, so that a new one cannot be left out."""
-        for name in _FIELDS:
-            own, added = getattr(self, name), getattr(other, name)
+        for own, added in zip(astuple(self), astuple(other), strict=True):
+            if not added:
+                continue
             if isinstance(added, list):
                 own += added
             else:
@@ -103,9 +106,13 @@ class Effects:
     def keys_named(self) -> set[bytes]:
         """The keys whose states decide what is stored."""
         keys = {arrival.key for arrival in self.arrivals}
-        keys.update([mark.key for mark in self.marks])
-        for messages in [*self.sends.values(), [letter.envelope for letter in self.dead]]:
+        for mark in self.marks:
+            keys.add(mark.key)
+        for messages in self.sends.values():
             keys.update([message.key for message in messages if message.key])
+        for letter in self.dead:
+            if letter.envelope.key:
+                keys.add(letter.envelope.key)
         return keys
 
     def of_inputs(self, has: Callable[[bytes], bool]) -> "Effects":
@@ -129,6 +136,3 @@ class Effects:
             if outcome in (Outcome.RECEIVED, Outcome.CONTROL):
                 effects.note(Outcome.DUPLICATE, route, [each for each in counted if each.position in duplicates])
         return effects
-
-
-_FIELDS = [each.name for each in fields(Effects)]

@@ -3,6 +3,7 @@
 Times are microseconds since the Unix epoch.
 """
 
+import struct
 from functools import lru_cache
 from hashlib import blake2b
 
@@ -12,6 +13,8 @@ from jorel.core.message import Message
 
 KEY_PREFIX_BYTES = 16
 _NOT_TEXT = b"\xff"  # UTF-8 never holds this byte, so no message id does
+_BIGINT = struct.Struct("!q")
+_BIGINT_HASHER = blake2b(digest_size=_BIGINT.size)  # copying a hasher is cheaper than making one
 
 
 class Envelope(Struct, array_like=True, gc=False):
@@ -84,7 +87,10 @@ def digest(*parts: str) -> bytes:
 
 def hashed_number(name: bytes) -> int:
     """A hash that fits a bigint column."""
-    return int.from_bytes(blake2b(name, digest_size=8).digest(), signed=True)
+    hasher = _BIGINT_HASHER.copy()
+    hasher.update(name)
+    number: int = _BIGINT.unpack(hasher.digest())[0]
+    return number
 
 
 def key_of(pipeline: str, message_type: str, aggregation_id: str) -> bytes:

@@ -72,11 +72,13 @@ class OpenWindow(Struct, array_like=True, gc=False):
 
     @classmethod
     def for_first(cls, member: "Member", version: bytes, period: int) -> "OpenWindow":
-        """An empty window, to which this member is about to be added."""
+        """A window that holds only this member."""
         message = member.message
-        at, published, due = message.position, message.publish_time, max(message.due, message.publish_time)
+        at, published = message.position, message.publish_time
+        due = message.due if message.due > published else published
         window = cls(version, period, at, at, member.first_published, published, due, due, due, member.arrived)
-        window.key_text = member.key_text
+        window.count = window.held = member.weight
+        window.size, window.key_text = member.size, member.key_text
         return window
 
     def add(self, member: "Member") -> None:

@@ -56,25 +56,36 @@ def series_named(effects: Effects) -> list[int]:
 
 def supersede(effects: Effects, stored: Iterable[WaitingOutput], now: int) -> Revision:
     """Takes the stored outputs of the effects' series. Drops from the effects those new outputs that are stale too."""
-    rivals: dict[tuple[str, Destination, int | None], list[WaitingOutput]] = defaultdict(list)
+    older: dict[tuple[str, Destination], dict[int | None, list[WaitingOutput]]] = defaultdict(dict)
     for output in stored:
-        rivals[output.route, output.destination, output.series].append(output)
+        older[output.route, output.destination].setdefault(output.series, []).append(output)
     revision = Revision()
     for (route, destination), messages in effects.sends.items():
-        by_series = defaultdict(list)
-        for message in messages:
-            if message.series:
-                by_series[message.series].append(message)
-        stale: list[WaitingOutput] = []
-        for series, new in by_series.items():
-            if (older := rivals.get((route, destination, series), [])) or len(new) > 1:
-                stale += _stale([*older, *(as_waiting(each, route, destination, each) for each in new)], now)
+        rivals, stale = older[route, destination], list[WaitingOutput]()
+        for series, new in _contested(messages, rivals.keys()).items():
+            stale += _stale(
+                [*rivals.get(series, ()), *(as_waiting(each, route, destination, each) for each in new)], now
+            )
         if stale:
             effects.note(Outcome.SUPERSEDED, route, stale)
             revision.removed += [output for output in stale if not isinstance(output.row, Envelope)]
             dropped = {id(output.row) for output in stale}
             messages[:] = [message for message in messages if id(message) not in dropped]
     return revision
+
+
+def _contested(messages: list[Envelope], stored: Iterable[int | None]) -> dict[int, list[Envelope]]:
+    """By series, the new outputs that have a rival: a stored output, or another new one. Most have none."""
+    seen, contested = set(stored), set()
+    for message in messages:
+        if message.series in seen:
+            contested.add(message.series)
+        seen.add(message.series)
+    by_series = defaultdict(list)
+    for message in messages if contested else ():
+        if message.series and message.series in contested:
+            by_series[message.series].append(message)
+    return by_series
 
 
 def _stale(series: list[WaitingOutput], now: int) -> Iterator[WaitingOutput]:

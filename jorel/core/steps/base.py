@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from jorel.core.effects import Effects
 from jorel.core.envelope import Envelope
@@ -28,8 +28,7 @@ class StepTrace(Struct):
     passed: list[Message]
 
 
-@dataclass(slots=True)
-class StepContext:
+class StepContext(Struct):
     now: int
     replaying: bool = False
     divisible: bool = False  # whether the batch can be halved when it outgrows the limit

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from copy import copy
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from jorel.core.effects import DeadLetter, Outcome, Stage
@@ -14,8 +14,7 @@ from jorel.core.steps.base import MAX_GROWTH, StepContext, isolated, run_steps
 from jorel.core.windows.step import WindowStep
 
 
-@dataclass(slots=True)
-class Firing:
+class Firing(Struct, gc=False):
     outputs: list[Envelope]
     members: list[Member]
     survivor: Envelope | None = None
@@ -64,32 +63,40 @@ class Firings:
         isolated(run, firings, self.context, lambda firing, failure: self.fail(step, firing, failure))
 
 
-class Accumulator:
+class Accumulator(Struct, gc=False):
     """What has been reduced is a template and a value. An output is the template, with a body made from the value."""
 
-    def __init__(
-        self, step: WindowStep, window: OpenWindow, cancelled: bytes, firings: Firings, summary: Member | None = None
-    ) -> None:
-        self.step, self.window = step, copy(window) if summary else window
-        self.unreduced: list[Member] = []
-        self._cancelled, self._firings, self._summary = cancelled, firings, summary
-        self._latest = summary.message if summary else None  # names the window while it holds nothing
+    step: WindowStep
+    window: OpenWindow
+    cancelled: bytes
+    firings: Firings
+    latest: Envelope  # names the window while it holds nothing
+    unreduced: list[Member]
+    # What has been reduced, and the member that stores it.
+    template: Envelope | None = None
+    value: object = None
+    summary: Member | None = None
+
+    @classmethod
+    def resumed(cls, step: WindowStep, summary: Member, cancelled: bytes, firings: Firings) -> "Accumulator":
+        assert summary.summary_of
+        accumulator = cls(step, copy(summary.summary_of), cancelled, firings, summary.message, [])
+        accumulator._go_on_from(summary)
+        return accumulator
 
     def members(self) -> list[Member]:
-        return [self._summary, *self.unreduced] if self._summary else self.unreduced
+        return [self.summary, *self.unreduced] if self.summary else self.unreduced
 
     def add(self, member: Member) -> None:
         self.step.add(self.window, member)
         self.unreduced.append(member)
-        self._latest = member.message
-        if self.step.reducer.streams:
-            self.reduce()
+        self.latest = member.message
 
     def reduce(self) -> None:
         """Folds the members into the summary without firing, after which a cancel no longer reaches them singly."""
-        before = self._template()
+        before = self.template
         emitted, template, value = self._fold()
-        outputs = [self.step.output(each, self.window, Trigger.MESSAGE, each.due, self._cancelled) for each in emitted]
+        outputs = [self.step.output(each, self.window, Trigger.MESSAGE, each.due, self.cancelled) for each in emitted]
         members = [*self._displaced(before, template), *self.unreduced]
         self._keep_if_sent(Firing(outputs, members, template), template, value)
 
@@ -105,39 +112,42 @@ class Accumulator:
         window.tick = None
         window.has_fired = window.has_fired or trigger is window.trigger
         step.kind.set_fire_time(window)
-        self._summarize(self._template(), self._value())
+        self._summarize(self.template, self.value)
         return True
 
     def _emit(self, trigger: Trigger, at: int, keeps: bool) -> None:
-        step, window, before = self.step, self.window, self._template()
+        step, window, before = self.step, self.window, self.template
         _, template, value = self._fold()
-        firing = Firing([], self.unreduced, only_copy=before is not None and not keeps)
-        if before and not step.keeps:
+        firing = Firing([], self.unreduced)
+        if before:
+            firing.only_copy = not keeps
             firing.members = [*self._displaced(before, template), *self.unreduced]
         try:
             if template and step.kind.emits(window):
                 emitted, value = step.reducer.emit(template, value, trigger)
-                firing.outputs = [step.output(each, window, trigger, at, self._cancelled) for each in emitted]
+                for each in emitted:
+                    firing.outputs.append(step.output(each, window, trigger, at, self.cancelled))
                 firing.survivor = template
         except StepFailed as failure:
             if template and firing.only_copy:
                 firing.outputs = [replace(template, data=step.reducer.dump(value))]
-            self._firings.fail(step, firing, failure)
+            self.firings.fail(step, firing, failure)
         if keeps:
             return self._keep_if_sent(firing, template, value)
         if not firing.failed:
-            self._firings.add(step, firing)
-        self.unreduced, self._summary = [], None
+            self.firings.add(step, firing)
+        self.unreduced = []
+        self.template = self.value = self.summary = None
         return window.reset()
 
     def _keep_if_sent(self, firing: Firing, template: Envelope | None, value: object) -> None:
         """Members that become dead letters must stay out of the summary, or a replay would count them twice."""
         if not firing.failed:
-            self._firings.add(self.step, firing)
-            self._firings.release()
+            self.firings.add(self.step, firing)
+            self.firings.release()
         if firing.failed:
             self.window.forget(self.unreduced)
-            template, value = self._template(), self._value()
+            template, value = self.template, self.value
         elif value is None and self.step.reducer.owns_reset:
             template = None
             self.window.reset()
@@ -146,7 +156,7 @@ class Accumulator:
 
     def _fold(self) -> tuple[list[Envelope], Envelope | None, object]:
         """What to emit at once, the template and the value. A member that the reducer fails on is a dead letter."""
-        reducer, value = self.step.reducer, self._value()
+        reducer, value = self.step.reducer, self.value
         emitted: list[Envelope] = []
         if self.unreduced:
             try:
@@ -158,28 +168,24 @@ class Accumulator:
                         emitted, value = reducer.fold(value, [member])
                         self.unreduced.append(member)
                     except StepFailed as failure:
-                        self._firings.fail(self.step, Firing([], [member]), failure)
+                        self.firings.fail(self.step, Firing([], [member]), failure)
                         self.window.forget([member])
-        messages = [member.message for member in self.unreduced]
-        if before := self._template():
-            messages.insert(0, before)
+        messages = [self.template] if self.template else []
+        for member in self.unreduced:
+            messages.append(member.message)
         return emitted, reducer.template(messages) if messages else None, value
-
-    def _template(self) -> Envelope | None:
-        summary = self._summary
-        return summary.message if summary and summary.summary_of and summary.summary_of.held else None
-
-    def _value(self) -> object:
-        return self._summary.value if self._summary else None
 
     def _displaced(self, before: Envelope | None, template: Envelope | None) -> list[Member]:
         """The survivor so far, if a later member has just taken its place."""
         lost = self.step.reducer.selects and before is not None and before is not template
-        return [self._summary] if lost and self._summary and not self.step.keeps else []
+        return [self.summary] if lost and self.summary and not self.step.keeps else []
 
     def _summarize(self, template: Envelope | None, value: object) -> None:
-        assert self._latest
-        window, message = copy(self.window), template or replace(self._latest, data=b"")
-        self._summary = Member(
-            message, window.version, window.opened, window.first_published, 0, value, weight=0, summary_of=window
+        window, message = copy(self.window), template or replace(self.latest, data=b"")
+        self._go_on_from(
+            Member(message, window.version, window.opened, window.first_published, 0, value, 0, summary_of=window)
         )
+
+    def _go_on_from(self, summary: Member) -> None:
+        self.template = summary.message if self.window.held else None
+        self.value, self.summary = summary.value, summary

@@ -39,6 +39,7 @@ def arrive(state: KeyState, arrival: Arrival, steps: WindowsByVersion, effects: 
     if not (queue := _queue_for(state, arrival, step, effects)):
         reason = f"{step.label}: its key has {MAX_QUEUES:,} windows open already, which is the limit"
         return effects.dead.append(DeadLetter(message, reason, step.route, Stage.MEMBER, step.name))
+    is_first = not (queue.members or queue.stored)  # then the window has just been opened with it
     queue.members.append(member)
     effects.members_added[step.route] += 1
     if not (window := queue.window):
@@ -46,10 +47,10 @@ def arrive(state: KeyState, arrival: Arrival, steps: WindowsByVersion, effects: 
     # A window goes by the config that opened it. If this replica has not loaded that one, the timer will.
     opener = steps.get(window.version)
     flushed = (state.flushes or queue.flush) and _is_flushed(state, queue, message.position)
-    if not opener or flushed or not _joins(opener, window, member):
+    if not opener or flushed or not (is_first or _joins(opener, window, member)):
         return queue.look_again(min(now, message.publish_time))
     queue.wake = window.fire_at if window.tick is None else window.next_firing()[0]
-    if opener.latest_only and not queue.stored and len(queue.members) > 1:
+    if opener.latest_only and not is_first and not queue.stored:
         keep_only_last(queue, window, effects)
     if (opener.limited and opener.filled(window)) or opener.reducer.streams:
         queue.look_again(min(now, message.publish_time))
@@ -99,8 +100,9 @@ def _queue_for(state: KeyState, arrival: Arrival, step: WindowStep, effects: Eff
         index += 1
     if len(queues) >= MAX_QUEUES:
         return None
-    queue = Queue(step.grouping, period, step.route, state.next_number, [], oldest=position)
-    queue.window, queue.bounded = step.open(arrival.member, period), step.reducer.capacity is not None
+    queue = Queue(step.grouping, period, step.route, state.next_number, [])
+    queue.oldest, queue.window = position, step.open(arrival.member, period)
+    queue.bounded = step.reducer.capacity is not None
     queues.insert(index, queue)
     state.next_number += 1
     effects.windows_added[step.route] += 1
@@ -109,17 +111,13 @@ def _queue_for(state: KeyState, arrival: Arrival, step: WindowStep, effects: Eff
 
 def _joins(step: WindowStep, window: OpenWindow, member: Member) -> bool:
     """Adds the member, if that surely leaves all the queue's members in the one window."""
-    if window.count:
-        fire_at = window.fire_at if window.tick is None else window.next_firing()[0]
-        if (fire_at is not None and fire_at < member.first_published) or (
-            step.limited and step.refuses(window, member)
-        ):
+    fire_at = window.fire_at if window.tick is None else window.next_firing()[0]
+    if (fire_at is not None and fire_at < member.first_published) or (step.limited and step.refuses(window, member)):
+        return False
+    if member.message.position < window.last:
+        alone = step.open(member, window.period)
+        if alone.fire_at is not None and alone.fire_at < window.last_published:
             return False
-        if member.message.position < window.last:
-            alone = step.open(member, window.period)
-            step.add(alone, member)
-            if alone.fire_at is not None and alone.fire_at < window.last_published:
-                return False
     step.add(window, member)
     return True
 

@@ -6,7 +6,9 @@ from typing import Literal
 from jorel.core.key_state import Member, OpenWindow, Trigger
 from jorel.core.windows.kind import Kind
 
-_DUE = Trigger.DUE  # looking up an enum's member is slow, and this is needed for every message
+# Looking up an enum's member is slow, and these are needed for every message.
+_DUE = Trigger.DUE
+_INTERIM = frozenset([Trigger.EVERY, Trigger.PERIODICALLY])
 
 
 @dataclass
@@ -50,9 +52,9 @@ class Debounce(Kind):
         return Trigger.MAX_BYTES if over else None
 
     def ends(self, window: OpenWindow, trigger: Trigger) -> bool:
-        if trigger in (Trigger.EVERY, Trigger.PERIODICALLY):
+        if trigger in _INTERIM:
             return False
-        return not (self.waits_for == "leading" and trigger is Trigger.DUE)
+        return not (self.waits_for == "leading" and trigger is _DUE)
 
     def emits(self, window: OpenWindow) -> bool:
         return not window.has_fired

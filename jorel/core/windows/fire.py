@@ -19,6 +19,8 @@ The window's kind says whether a firing ends it. Once one has ended, the next me
 from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 
+from msgspec import Struct
+
 from jorel.core.effects import Outcome
 from jorel.core.envelope import time_of
 from jorel.core.key_state import KeyState, KeyStates, Member, Queue, QueueName, Trigger, next_flush
@@ -48,12 +50,14 @@ def fire(
             if queue.stored and (key, queue.number) not in pages:
                 break
             context.route = queue.route
-            reading = _Reading(state, queue, steps, firings, watermark)
+            flushes = sorted([*state.flushes, queue.flush]) if queue.flush else state.flushes
+            reading = _Reading(state, queue, flushes, steps, firings, watermark)
             before = len(queue.members) + queue.stored
             if queue.stored:
                 states.members_consumed[key, queue.number] = reading.read_page(pages[key, queue.number])
             else:
-                queue.members = reading.read(sorted(queue.members, key=_rank), whole=True)
+                members = sorted(queue.members, key=_rank) if before > 1 else queue.members
+                queue.members = reading.read(members, whole=True)
             effects.members_added[queue.route] += len(queue.members) + queue.stored - before
             if not queue.members and not queue.stored:
                 effects.windows_added[queue.route] -= 1
@@ -66,24 +70,24 @@ def fire(
     firings.release()
 
 
-class _Reading:
+class _Reading(Struct, gc=False):
     """One pass over one queue's members."""
 
-    def __init__(
-        self, state: KeyState, queue: Queue, steps: WindowsByVersion, firings: Firings, watermark: int
-    ) -> None:
-        self._state, self._queue, self._steps = state, queue, steps
-        self._firings, self._watermark = firings, watermark
-        self._flushes = sorted([*state.flushes, queue.flush]) if queue.flush else state.flushes
-        self._open: Accumulator | None = None
+    state: KeyState
+    queue: Queue
+    flushes: list[bytes]  # the key's and an operator's, in order
+    steps: WindowsByVersion
+    firings: Firings
+    watermark: int
+    open: Accumulator | None = None
 
     def read_page(self, page: list[Member]) -> int:
         """Reads the first of the queue's stored members, and returns how many can leave the members table."""
-        queue, whole = self._queue, len(page) >= self._queue.stored
+        queue, whole = self.queue, len(page) >= self.queue.stored
         rest = self.read(page, whole)
         # What was not reduced is the page's tail. It can stay where it is, unless it may now fit the key's row.
         staying = [member for member in rest if not member.summary_of]
-        if whole and (len(rest) == 1 or (queue.window and self._steps[queue.window.version].latest_only)):
+        if whole and (len(rest) == 1 or (queue.window and self.steps[queue.window.version].latest_only)):
             staying = []
         consumed = page[: len(page) - len(staying)]
         queue.members = rest[: len(rest) - len(staying)]
@@ -94,30 +98,30 @@ class _Reading:
     def read(self, members: list[Member], whole: bool) -> list[Member]:
         """Returns the members that go on waiting, and sets the queue's wake. `whole` says that no more follow."""
         unread: list[Member] = []
-        cancelled = self._state.cancelled
+        cancelled = self.state.cancelled
         survivors = [each for each in members if each.weight > 1 and not each.summary_of]
         for index, member in enumerate(members):
             if cancelled and self._is_cancelled(member):
                 if not member.summary_of or member.summary_of.held:
-                    self._firings.context.effects.note(Outcome.CANCELLED, self._queue.route, [member.message])
+                    self.firings.context.effects.note(Outcome.CANCELLED, self.queue.route, [member.message])
             elif window := member.summary_of:
-                self._open = Accumulator(self._steps[window.version], window, cancelled, self._firings, member)
-            elif not self._firings.full and self._fire_before(member, survivors):
+                self.open = Accumulator.resumed(self.steps[window.version], member, cancelled, self.firings)
+            elif not self.firings.full and (not self.open or self._fire_before(member, survivors)):
                 self._add(member)
             else:
                 unread = members[index:]
                 break
         if whole and not unread:
             self._fire_before(None)
-        elif not unread and self._open and len(self._open.unreduced) >= len(members) - 1:
-            self._open.reduce()  # one window fills the whole page, and the next turn must get further
+        elif not unread and self.open and len(self.open.unreduced) >= len(members) - 1:
+            self.open.reduce()  # one window fills the whole page, and the next turn must get further
         return self._leave(unread, whole)
 
     def _is_cancelled(self, member: Member) -> bool:
-        cancelled = self._state.cancelled
+        cancelled = self.state.cancelled
         if window := member.summary_of:
-            return window.last < cancelled and self._steps[window.version].kind.timed_by_due
-        if self._state.cancels(member.message):
+            return window.last < cancelled and self.steps[window.version].kind.timed_by_due
+        if self.state.cancels(member.message):
             return True
         if member.weight > 1 and member.first_published < time_of(cancelled):
             # Some that it superseded were cancelled, so their times must not bring max-wait forward.
@@ -127,7 +131,7 @@ class _Reading:
 
     def _active_since(self, member: Member, survivors: Sequence[Member]) -> int:
         """A survivor stands for members that had no pause between them, so neither has a straggler from among those."""
-        cancel = time_of(self._state.cancelled)
+        cancel = time_of(self.state.cancelled)
         later = [each.first_published for each in survivors if each.rank > member.rank]
         return min([member.first_published, *(first for first in later if first >= cancel)])
 
@@ -136,48 +140,53 @@ class _Reading:
         since = member.first_published if member else None
         if member and survivors:
             since = self._active_since(member, survivors)
-        while accumulator := self._open:
+        while accumulator := self.open:
             window = accumulator.window
             fire_at, trigger = window.next_firing()
-            flush = next_flush(self._flushes, max(window.first, window.flushed)) if self._flushes else None
+            flush = next_flush(self.flushes, max(window.first, window.flushed)) if self.flushes else None
             if flush and member and member.message.position < flush:
                 flush = None
             if since is not None and fire_at is not None and since <= fire_at:
                 fire_at = None  # the member comes first, and may move it
-            if fire_at is not None and fire_at <= self._watermark and not (flush and time_of(flush) < fire_at):
-                self._fire(trigger, fire_at)
+            if fire_at is not None and fire_at <= self.watermark and not (flush and time_of(flush) < fire_at):
+                self._fire(accumulator, trigger, fire_at)
             elif flush:
                 window.flushed = flush
-                self._fire(Trigger.FLUSH, time_of(flush))
+                self._fire(accumulator, Trigger.FLUSH, time_of(flush))
             elif member is None or fire_at is not None:
                 return member is None
             elif limit := accumulator.step.refuses(window, member):
-                self._fire(limit, member.first_published)
+                self._fire(accumulator, limit, member.first_published)
             else:
                 break
         return True
 
     def _add(self, member: Member) -> None:
-        if not self._open:
-            step = self._steps[member.version]
-            self._open = Accumulator(step, step.open(member, self._queue.period), self._state.cancelled, self._firings)
-        self._open.add(member)
-        if self._open.step.limited and (trigger := self._open.step.filled(self._open.window)):
-            self._fire(trigger, member.message.publish_time)
+        if accumulator := self.open:
+            accumulator.add(member)
+        else:
+            step = self.steps[member.version]
+            window = step.open(member, self.queue.period)
+            accumulator = Accumulator(step, window, self.state.cancelled, self.firings, member.message, [member])
+            self.open = accumulator
+        step = accumulator.step
+        if step.reducer.streams:
+            accumulator.reduce()
+        if step.limited and (trigger := step.filled(accumulator.window)):
+            self._fire(accumulator, trigger, member.message.publish_time)
 
-    def _fire(self, trigger: Trigger, at: int) -> None:
-        assert self._open
-        if self._open.step.latest_only:
-            self._state.sent[self._queue.grouping] = self._open.window.last
-        if not self._open.fire(trigger, at):
-            self._open = None
+    def _fire(self, accumulator: Accumulator, trigger: Trigger, at: int) -> None:
+        if accumulator.step.latest_only:
+            self.state.sent[self.queue.grouping] = accumulator.window.last
+        if not accumulator.fire(trigger, at):
+            self.open = None
 
     def _leave(self, unread: list[Member], whole: bool) -> list[Member]:
-        queue, accumulator = self._queue, self._open
+        queue, accumulator = self.queue, self.open
         queue.window = None
         queue.wake = accumulator.window.next_firing()[0] if accumulator else None
-        if self._firings.full if unread else not whole:
-            queue.look_again(self._watermark)
+        if self.firings.full if unread else not whole:
+            queue.look_again(self.watermark)
         if not accumulator:
             return unread
         if whole and not unread:

@@ -68,7 +68,11 @@ class Last(Reducer):
     selects = True
 
     def template(self, messages: Sequence[Envelope]) -> Envelope:
-        return max(reversed(messages), key=_position)
+        last = messages[0]
+        for message in messages:  # for the usual one or two, `max` with a key costs several times as much
+            if message.position >= last.position:
+                last = message
+        return last
 
 
 @dataclass

@@ -18,6 +18,7 @@ from jorel.core.windows.plugin import PluginReducer
 from jorel.core.windows.reducers import Last, Reducer
 
 _ASKS_FOR_NOW = (Trigger.FLUSH, Trigger.EVERY, Trigger.PERIODICALLY)
+_MESSAGE = Trigger.MESSAGE  # looking up an enum's member is slow, and this is needed for every output
 
 
 @dataclass(eq=False)
@@ -61,12 +62,17 @@ class WindowStep(Step):
         return []
 
     def open(self, member: Member, period: int) -> OpenWindow:
-        return OpenWindow.for_first(member, self.version, period)
+        """A window that holds only this member."""
+        window = OpenWindow.for_first(member, self.version, period)
+        if self.periodically:
+            window.tick = _tick_after(member.arrived, self.periodically)
+        self.kind.set_fire_time(window)
+        return window
 
     def add(self, window: OpenWindow, member: Member) -> None:
         window.add(member)
         if self.periodically and window.tick is None:
-            window.tick = (member.arrived // self.periodically + 1) * self.periodically
+            window.tick = _tick_after(member.arrived, self.periodically)
         self.kind.set_fire_time(window)
 
     def filled(self, window: OpenWindow) -> Trigger | None:
@@ -92,10 +98,10 @@ class WindowStep(Step):
         while len(attributes) >= MAX_ATTRIBUTES and added:  # jorel-id comes first
             del attributes[added.popitem()[0]]
         due = at if self.kind.timed_by_due or trigger in _ASKS_FOR_NOW else max(at, window.max_due)
-        output = Envelope(reduced.data, attributes, reduced.ordering_key, reduced.publish_time, reduced.position)
-        output.due = output.delay_from = due
-        output.key, output.flushed = key, window.flushed
-        output.fired = reduced.publish_time if trigger is Trigger.MESSAGE else at
+        published = reduced.publish_time
+        output = Envelope(reduced.data, attributes, reduced.ordering_key, published, reduced.position, due, key)
+        output.delay_from, output.flushed = due, window.flushed
+        output.fired = published if trigger is _MESSAGE else at
         # No control reaches a window that has a key of its own, so none from before the firing reaches its output.
         if (exempt := position(output.fired) if self.key else cancelled) > output.position:
             output.exempt = exempt
@@ -113,10 +119,13 @@ class WindowStep(Step):
 
     def _alone(self, member: Member) -> Envelope:
         window = self.open(member, 0)
-        self.add(window, member)
         _, value = self.reducer.fold(None, [member])
         [reduced], _ = self.reducer.emit(member.message, value, Trigger.DUE)
         return self.output(reduced, window, Trigger.DUE, member.message.due, b"")
+
+
+def _tick_after(time: int, interval: int) -> int:
+    return (time // interval + 1) * interval
 
 
 WindowsByVersion = Mapping[bytes, WindowStep]
