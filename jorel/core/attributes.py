@@ -12,6 +12,7 @@ from jorel.core.times import SECOND, TEN_YEARS, is_in_1970, is_number, parse_dur
 
 UNREADABLE = "jorel-unreadable"  # a source's reason for not making a proper message of what it read
 _LEAST_UNIX_TIME = 10**9 * SECOND  # in 2001; a smaller number is a duration, or a date such as 20300131
+_CONTROLS = {control.value: control for control in Control}
 
 
 class BadInput(Exception):
@@ -73,12 +74,10 @@ def control_of(message: Message | Envelope) -> Control | None:
     text = message.attributes.get(CONTROL)
     if text is None:
         return None
-    try:
-        control = Control(text)
-    except ValueError:
-        known = [control.value for control in Control]
+    if not (control := _CONTROLS.get(text)):
+        known = list(_CONTROLS)
         hint = "".join(f" (did you mean {name!r}?)" for name in get_close_matches(text.lower(), known, 1))
-        raise BadInput(f"unknown {CONTROL} {text[:60]!r}{hint}: it can be {', '.join(known)}") from None
+        raise BadInput(f"unknown {CONTROL} {text[:60]!r}{hint}: it can be {', '.join(known)}")
     if not message.attributes.get(AGGREGATION_ID):
         raise BadInput(f"{CONTROL} {text!r} needs an {AGGREGATION_ID}{_slip(message.attributes, [AGGREGATION_ID])}")
     return control

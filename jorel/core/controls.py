@@ -26,11 +26,13 @@ _FLUSHES_KEPT = 32  # what was published before an older flush goes out with the
 _MOST_TRACED = 20_000  # more than this cancelled at once are only counted, which bounds memory
 _UNTRACED = Reference(None, b"", 0)
 _UNMATCHED = Outcome.UNMATCHED_CONTROL, "", ""
+_FLUSH, _REPLACE = Control.FLUSH, Control.REPLACE  # looking up an enum's member is slow
 
 
 def leave_mark(state: KeyState, mark: Mark, now: int) -> None:
-    if mark.control is not Control.FLUSH:
-        state.cancelled = max(state.cancelled, mark.position)
+    if mark.control is not _FLUSH:
+        if mark.position > state.cancelled:
+            state.cancelled = mark.position
     elif mark.position not in state.flushes:
         insort(state.flushes, mark.position)
         del state.flushes[:-_FLUSHES_KEPT]
@@ -75,10 +77,9 @@ def make_new_obey(effects: Effects, states: Marked) -> None:
             dropped = set(map(id, cancelled))
             messages[:] = [message for message in messages if id(message) not in dropped]
             effects.note(Outcome.CANCELLED, route, cancelled)
-    effects.dead = [
-        replace(letter, cancelled=bool((key := letter.envelope.key) and states[key].cancels(letter.envelope)))
-        for letter in effects.dead
-    ]
+    for index, letter in enumerate(effects.dead):
+        key = letter.envelope.key
+        effects.dead[index] = replace(letter, cancelled=bool(key and states[key].cancels(letter.envelope)))
 
 
 def make_stored_obey(waiting: Sequence[WaitingOutput], new_marks: Marked, effects: Effects) -> Revision:
@@ -98,7 +99,7 @@ def make_stored_obey(waiting: Sequence[WaitingOutput], new_marks: Marked, effect
 
 def _due_under(state: KeyState, output: Envelope | WaitingOutput, flushed: bytes = b"") -> int | None:
     """When the output is due under the key's marks, or None if it is cancelled."""
-    position = max(output.position, output.exempt)
+    position = output.exempt if output.exempt > output.position else output.position
     if position < state.cancelled:
         return None
     flush = next_flush(state.flushes, max(position, flushed))
@@ -107,7 +108,7 @@ def _due_under(state: KeyState, output: Envelope | WaitingOutput, flushed: bytes
 
 def count_unmatched(effects: Effects, states: Marked) -> None:
     """A cancel or a flush counts as unmatched until something is found on its key at an earlier position."""
-    if not (marks := [mark for mark in effects.marks if mark.control is not Control.REPLACE]):
+    if not (marks := [mark for mark in effects.marks if mark.control is not _REPLACE]):
         return
     effects.outcomes[_UNMATCHED] += marks
     present = [(message.key, message.position) for messages in effects.sends.values() for message in messages]
@@ -117,6 +118,6 @@ def count_unmatched(effects: Effects, states: Marked) -> None:
 
 
 def _drop_matched(effects: Effects, present: list[tuple[bytes | None, bytes]]) -> None:
-    if unmatched := effects.outcomes.get(_UNMATCHED):
+    if present and (unmatched := effects.outcomes.get(_UNMATCHED)):
         oldest = dict(sorted((each for each in present if each[0]), reverse=True))
         unmatched[:] = [each for each in unmatched if oldest.get(each.key, each.position) >= each.position]

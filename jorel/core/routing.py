@@ -19,6 +19,8 @@ from jorel.core.steps.send import Send
 
 _DEDUP_SCOPE = (DEDUP_ID, MESSAGE_TYPE, CONTROL)
 _ROW_BYTES = 200  # what a stored message takes apart from its content
+# Looking up an enum's member is slow, and these are needed for every control.
+_REPLACE, _CONTROL = Control.REPLACE, Outcome.CONTROL
 
 
 @dataclass(slots=True)
@@ -133,16 +135,16 @@ def _sort_into_routes(pipeline: Pipeline, inputs: list[Envelope], effects: Effec
     batches: dict[Route, list[Envelope]] = defaultdict(list)
     by_type = pipeline.routing_by_type
     for message in inputs:
-        attributes, published = message.attributes.copy(), message.publish_time
+        attributes, published = message.attributes, message.publish_time
         message_type, name = attributes.get(MESSAGE_TYPE, ""), attributes.get(AGGREGATION_ID)
         key = key_of(pipeline.name, message_type, name) if name else None
         reserved = _reserved_among(*attributes)
         routes: list[Route] = []
         try:
             control = _read_control(message) if reserved and reserved != (DELAY,) else None
-            if key and control in (Control.CANCEL, Control.FLUSH):
+            if key and control and control is not _REPLACE:
                 effects.marks.append(Mark(key, message.position, 0, control))
-                effects.note(Outcome.CONTROL, "", [replace(message, key=key)], control)
+                effects.outcomes[_CONTROL, "", control].append(replace(message, key=key))
                 continue
             candidates = by_type[message_type if message_type in by_type else ""]
             routes = (candidates and _matching(candidates, message)) or [pipeline.default]
@@ -156,6 +158,7 @@ def _sort_into_routes(pipeline: Pipeline, inputs: list[Envelope], effects: Effec
             continue
         if key and control:
             effects.marks.append(Mark(key, message.position, 0, control))
+        attributes = attributes.copy()
         for each in reserved:
             del attributes[each]
         for route in routes:

@@ -101,7 +101,12 @@ class LagMeter:
         """
         oldest_kept = now - _ON_TIME_KEPT
         old, recent = bisect_left(publish_times, oldest_kept), bisect_left(publish_times, now - LATE)
-        self._on_time.update([each // SECOND for each in publish_times[recent:]])
+        start = recent
+        while start < len(publish_times):
+            second = publish_times[start] // SECOND
+            end = bisect_left(publish_times, (second + 1) * SECOND, start + 1)
+            self._on_time[second] += end - start
+            start = end
         while self._on_time and (first := next(iter(self._on_time))) < oldest_kept // SECOND:
             del self._on_time[first], self._stragglers[first]
         found = list(publish_times[:old])
@@ -160,8 +165,10 @@ class Reading(Struct, frozen=True):
             return Watermark(self.own_watermark(self.read_at).at, Cause.NOT_READING)
         if self.reported_at - now > _CLOCK_WENT_BACK:
             return Watermark(now)
-        lagging = Watermark(now - self.lag, Cause.LATE_INPUT) if now < self.lag_until else Watermark(now)
-        return min(lagging, Watermark(self.gap_start, Cause.BACKLOG), key=_at) if now < self.backlog_until else lagging
+        at, cause = (now - self.lag, Cause.LATE_INPUT) if now < self.lag_until else (now, None)
+        if now < self.backlog_until and self.gap_start < at:
+            at, cause = self.gap_start, Cause.BACKLOG
+        return Watermark(at, cause)
 
     def dedup_clock_at(self, now: int) -> int:
         """Receipts and marks age by this, so that a long stop does not use up `dedup-window`."""
@@ -222,18 +229,15 @@ class Input(NamedTuple):
 def watermark_of(pipeline: str, inputs: Mapping[str, Input], now: int, *, limited: bool = True) -> Watermark:
     """`inputs` holds the pipeline, and all that feed it however indirectly."""
     reading, limit, feeders = inputs[pipeline]
-    found = [reading.own_watermark(now)]
-    others = {name: each for name, each in inputs.items() if name != pipeline}  # configs in a rollout may form a cycle
-    for name in feeders.keys() & others.keys():
-        at = min(watermark_of(name, others, now).at, feeders[name] or now)
-        found.append(Watermark(at, Cause.FEEDER, name))
-    at, cause, feeder, *_ = min(found, key=_at)
+    at, cause, feeder = reading.own_watermark(now)[:3]
+    if feeders:
+        # Configs in a rollout may form a cycle.
+        others = {name: each for name, each in inputs.items() if name != pipeline}
+        for name in feeders.keys() & others.keys():
+            if (fed := min(watermark_of(name, others, now).at, feeders[name] or now)) < at:
+                at, cause, feeder = fed, Cause.FEEDER, name
     lasts = reading.held_since and not reading.held_until and now - reading.reported_at <= NO_REPLICA
     if limited and (now - reading.held_since if lasts else 0) >= limit:
         at = max(at, now - limit)
     furthest = max(reading.furthest_behind, now - at)
     return Watermark(at, cause, feeder, reading.held_since, reading.held_until or now * bool(lasts), furthest)
-
-
-def _at(watermark: Watermark) -> int:
-    return watermark.at
