@@ -133,7 +133,7 @@ def _first_dues(route: Route, effects: Effects, earlier_arrivals: int) -> dict[b
 def _sort_into_routes(pipeline: Pipeline, inputs: list[Envelope], effects: Effects) -> dict[Route, list[Envelope]]:
     """Each route's messages, as its first step sees them: with a due time and a key, and nothing reserved."""
     batches: dict[Route, list[Envelope]] = defaultdict(list)
-    by_type = pipeline.routing_by_type
+    known: dict[str, list[Route]] = {}  # by type, where no condition has a say
     for message in inputs:
         attributes, published = message.attributes, message.publish_time
         message_type, name = attributes.get(MESSAGE_TYPE, ""), attributes.get(AGGREGATION_ID)
@@ -146,8 +146,7 @@ def _sort_into_routes(pipeline: Pipeline, inputs: list[Envelope], effects: Effec
                 effects.marks.append(Mark(key, message.position, 0, control))
                 effects.outcomes[_CONTROL, "", control].append(replace(message, key=key))
                 continue
-            candidates = by_type[message_type if message_type in by_type else ""]
-            routes = (candidates and _matching(candidates, message)) or [pipeline.default]
+            routes = known.get(message_type) or _matching(pipeline, message, message_type, known)
             due = own_due(message) if reserved else None
             for route in routes if due is None else ():
                 if not route.gives_time:
@@ -181,17 +180,23 @@ def _read_control(message: Envelope) -> Control | None:
     return control_of(message)
 
 
-def _matching(candidates: list[Route], message: Envelope) -> list[Route]:
-    routes = []
-    for route in candidates:
-        try:
-            matches = route.when is None or route.when(message)
-        except StepFailed as failure:
-            raise BadInput(f"when of route {route.name!r}: {failure.reason}") from None
-        if matches:
-            routes.append(route)
-            if not route.continues:
-                break
+def _matching(pipeline: Pipeline, message: Envelope, message_type: str, known: dict[str, list[Route]]) -> list[Route]:
+    """Adds the answer to `known` if it holds for every message of the type."""
+    by_type, routes, by_type_alone = pipeline.routing_by_type, [], True
+    for route in by_type[message_type if message_type in by_type else ""]:
+        if route.when:
+            by_type_alone = False
+            try:
+                if not route.when(message):
+                    continue
+            except StepFailed as failure:
+                raise BadInput(f"when of route {route.name!r}: {failure.reason}") from None
+        routes.append(route)
+        if not route.continues:
+            break
+    routes = routes or [pipeline.default]
+    if by_type_alone:
+        known[message_type] = routes
     return routes
 
 

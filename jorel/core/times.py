@@ -18,6 +18,7 @@ TEN_YEARS = 3653 * DAY
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _MAX_LENGTH = 100
+_LAST_PLACE = [SECOND // 10**decimals for decimals in range(7)]
 _SECONDS = re.compile(rf"[+-]?{DECIMAL}(?:[eE][+-]?\d{{1,3}})?", re.ASCII)
 
 
@@ -25,7 +26,8 @@ _SECONDS = re.compile(rf"[+-]?{DECIMAL}(?:[eE][+-]?\d{{1,3}})?", re.ASCII)
 def parse_duration(text: str) -> int:
     """Seconds (`1.5`), units (`1h30m`), ISO 8601 (`PT5M`) or a clock (`01:30:00`), rounded up."""
     text = _trimmed(text)
-    return _from_seconds(text) if _SECONDS.fullmatch(text) else math.ceil(seconds_in(text) * SECOND)
+    duration = _from_seconds(text)
+    return math.ceil(seconds_in(text) * SECOND) if duration is None else duration
 
 
 @lru_cache(maxsize=4096)
@@ -35,10 +37,12 @@ def parse_instant(text: str, round_down: bool = False) -> int:
     A due time is rounded up, so that nothing is early. An event's is rounded down, so that it stays in its window.
     """
     text = _trimmed(text)
-    if _SECONDS.fullmatch(text):
-        return _from_seconds(text, round_down)
+    if (instant := _from_seconds(text, round_down)) is not None:
+        return instant
     minute, seconds = minute_and_seconds(text)
-    return from_datetime(minute) + _from_seconds(seconds, round_down)
+    since_minute = _from_seconds(seconds, round_down)
+    assert since_minute is not None
+    return from_datetime(minute) + since_minute
 
 
 def parse_due(text: str, since: int) -> int:
@@ -69,10 +73,13 @@ def _trimmed(text: str) -> str:
     return text
 
 
-def _from_seconds(number: str, round_down: bool = False) -> int:
+def _from_seconds(number: str, round_down: bool = False) -> int | None:
+    """None if it is not a number."""
     whole, _, fraction = number.partition(".")
-    if len(fraction) <= 6 and (digits := whole + fraction.ljust(6, "0")).isdigit():
-        return int(digits)  # the usual case, at a tenth of the cost of a Fraction
+    if len(fraction) <= 6 and (digits := whole + fraction).isdigit() and digits.isascii():
+        return int(digits) * _LAST_PLACE[len(fraction)]  # the usual case, at a tenth of the cost of a Fraction
+    if not _SECONDS.fullmatch(number):
+        return None
     exact = Fraction(number) * SECOND
     return math.floor(exact) if round_down else math.ceil(exact)
 

@@ -67,6 +67,8 @@ def fire(
             put_away(key, state, queue, states, watermark)
         state.queues = [queue for queue in state.queues if queue.members or queue.stored]
         states.save(key, state)
+        if not state.queues:
+            states[key] = state  # little is left of it, and the commit would load it again for its marks
     firings.release()
 
 
