@@ -92,17 +92,19 @@ class Outbox:
         if due not in self._by_due:
             self._by_due[due] = {}
             heapq.heappush(self._dues, due)
-        self._by_due[due].update(zip(map(id, rows), rows, strict=True))
-        for name, row in _named(rows):
-            self._by_name[name][id(row)] = row
+        at_due = self._by_due[due]
+        for row in rows:
+            at_due[identity := id(row)] = row
+            if row.envelope.key:
+                self._by_name[row.envelope.key][identity] = row
+            if row.envelope.series:
+                self._by_name[row.envelope.series][identity] = row
 
     def _unname(self, rows: list[Sent]) -> None:
-        for name, row in _named(rows):
-            del self._by_name[name][id(row)]
-            if not self._by_name[name]:
-                del self._by_name[name]
-
-
-def _named(rows: list[Sent]) -> list[tuple[bytes | int, Sent]]:
-    named = [row for row in rows if row.envelope.key or row.envelope.series]
-    return [(name, row) for row in named for name in (row.envelope.key, row.envelope.series) if name]
+        for row in rows:
+            for name in (row.envelope.key, row.envelope.series):
+                if name:
+                    named = self._by_name[name]
+                    del named[id(row)]
+                    if not named:
+                        del self._by_name[name]

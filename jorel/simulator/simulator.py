@@ -127,11 +127,12 @@ class Simulator:
     def _fire(self) -> None:
         due = {}
         while self._wakes and self._wakes[0][0] <= self.now:
-            if (state := self._keys.get(key := heapq.heappop(self._wakes)[1])) and state.due_queues(self.now):
-                due[key] = state
+            key = heapq.heappop(self._wakes)[1]
+            if (state := self._keys.get(key)) and (queues := state.due_queues(self.now)):
+                due[key] = queues
         pages = {}
-        for key, state in due.items():
-            for queue in state.due_queues(self.now):
+        for key, queues in due.items():
+            for queue in queues:
                 if queue.stored:
                     self._members[key, queue.number].sort(key=attrgetter("rank"))
                     pages[key, queue.number] = self._members[key, queue.number][:PAGE_MEMBERS]
@@ -153,8 +154,8 @@ class Simulator:
                 del self._keys[key]
             elif not state.queues:
                 self._idle_keys[key] = self.now
-            elif state.wake is not None:
-                heapq.heappush(self._wakes, (state.wake, key))
+            elif (wake := state.wake) is not None:
+                heapq.heappush(self._wakes, (wake, key))
         if len(self._wakes) > 2 * len(self._keys) + STALE_ALLOWED:
             self._wakes = sorted((wake, key) for key, state in self._keys.items() if (wake := state.wake) is not None)
 
