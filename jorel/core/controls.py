@@ -77,9 +77,10 @@ def make_new_obey(effects: Effects, states: Marked) -> None:
             dropped = set(map(id, cancelled))
             messages[:] = [message for message in messages if id(message) not in dropped]
             effects.note(Outcome.CANCELLED, route, cancelled)
-    for index, letter in enumerate(effects.dead):
-        key = letter.envelope.key
-        effects.dead[index] = replace(letter, cancelled=bool(key and states[key].cancels(letter.envelope)))
+    effects.dead = [
+        replace(letter, cancelled=bool((key := letter.envelope.key) and states[key].cancels(letter.envelope)))
+        for letter in effects.dead
+    ]
 
 
 def make_stored_obey(waiting: Sequence[WaitingOutput], new_marks: Marked, effects: Effects) -> Revision:
@@ -99,7 +100,7 @@ def make_stored_obey(waiting: Sequence[WaitingOutput], new_marks: Marked, effect
 
 def _due_under(state: KeyState, output: Envelope | WaitingOutput, flushed: bytes = b"") -> int | None:
     """When the output is due under the key's marks, or None if it is cancelled."""
-    position = output.exempt if output.exempt > output.position else output.position
+    position = max(output.position, output.exempt)
     if position < state.cancelled:
         return None
     flush = next_flush(state.flushes, max(position, flushed))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Set
 from enum import StrEnum
 from functools import partial
+from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import astuple
@@ -68,7 +69,8 @@ class DeadLetter(Struct, array_like=True):
 
 Counted = Envelope | Reference
 
-_lists, _counts = partial(defaultdict, list), partial(defaultdict, int)  # a Counter is slow to make and to change
+_lists: Callable[[], Any] = partial(defaultdict, list)
+_counts: Callable[[], Any] = partial(defaultdict, int)  # a Counter is slow to make and to change
 
 
 class Effects(Struct):
@@ -106,13 +108,9 @@ class Effects(Struct):
     def keys_named(self) -> set[bytes]:
         """The keys whose states decide what is stored."""
         keys = {arrival.key for arrival in self.arrivals}
-        for mark in self.marks:
-            keys.add(mark.key)
-        for messages in self.sends.values():
+        keys.update([mark.key for mark in self.marks])
+        for messages in [*self.sends.values(), [letter.envelope for letter in self.dead]]:
             keys.update([message.key for message in messages if message.key])
-        for letter in self.dead:
-            if letter.envelope.key:
-                keys.add(letter.envelope.key)
         return keys
 
     def of_inputs(self, has: Callable[[bytes], bool]) -> "Effects":

@@ -61,11 +61,11 @@ def supersede(effects: Effects, stored: Iterable[WaitingOutput], now: int) -> Re
         older[output.route, output.destination].setdefault(output.series, []).append(output)
     revision = Revision()
     for (route, destination), messages in effects.sends.items():
-        rivals, stale = older[route, destination], list[WaitingOutput]()
-        for series, new in _contested(messages, rivals.keys()).items():
-            stale += _stale(
-                [*rivals.get(series, ()), *(as_waiting(each, route, destination, each) for each in new)], now
-            )
+        rivals = older[route, destination]
+        stale: list[WaitingOutput] = []
+        for series, contested in _contested(messages, rivals.keys()).items():
+            new = [as_waiting(each, route, destination, each) for each in contested]
+            stale += _stale(rivals.get(series, []) + new, now)
         if stale:
             effects.note(Outcome.SUPERSEDED, route, stale)
             revision.removed += [output for output in stale if not isinstance(output.row, Envelope)]

@@ -18,7 +18,7 @@ TEN_YEARS = 3653 * DAY
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _MAX_LENGTH = 100
-_LAST_PLACE = [SECOND // 10**decimals for decimals in range(7)]
+_LAST_PLACE: list[int] = [SECOND // 10**decimals for decimals in range(7)]  # what the last digit is worth
 _SECONDS = re.compile(rf"[+-]?{DECIMAL}(?:[eE][+-]?\d{{1,3}})?", re.ASCII)
 
 

@@ -55,6 +55,14 @@ def test_the_first_route_with_exactly_that_type_wins(message_type, topics):
     assert [topic for topic, _ in sends(routed_with({"delay": "0", "message-type": message_type}))] == topics
 
 
+def test_a_condition_judges_each_message_of_a_batch_though_they_share_a_type():
+    big = """      - {name: big, message-type: d, when: 'attributes.size == "big"', topic-name: big}"""
+    batch = inputs(*({"delay": "0", "message-type": "d", "size": size} for size in ["small", "big", "small", "big"]))
+    [routed] = route_batch(parse_config(CONFIG + big).pipeline, batch, StepContext(NOW))
+    topics = {message.data: topic.rpartition("/")[2] for topic, message in sends(routed)}
+    assert topics == {b"0": "rest", b"1": "big", b"2": "rest", b"3": "big"}
+
+
 @pytest.mark.parametrize(
     ("attributes", "seconds"),
     [

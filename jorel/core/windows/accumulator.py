@@ -182,9 +182,10 @@ class Accumulator(Struct, gc=False):
 
     def _summarize(self, template: Envelope | None, value: object) -> None:
         window, message = copy(self.window), template or replace(self.latest, data=b"")
-        self._go_on_from(
-            Member(message, window.version, window.opened, window.first_published, 0, value, 0, summary_of=window)
+        summary = Member(
+            message, window.version, window.opened, window.first_published, 0, value, weight=0, summary_of=window
         )
+        self._go_on_from(summary)
 
     def _go_on_from(self, summary: Member) -> None:
         self.template = summary.message if self.window.held else None
