@@ -464,4 +464,40 @@ DELETE FROM jorel.tallies WHERE count = 0 AND minute > 0;
 
 UPDATE jorel.alembic_version SET version_num='0005' WHERE jorel.alembic_version.version_num = '0004';
 
+-- Running upgrade 0005 -> 0006
+
+DROP INDEX jorel.events_by_key;
+
+ALTER TABLE jorel.events DROP COLUMN key_tags;
+
+ALTER TABLE jorel.events DROP COLUMN key_buckets;
+
+COMMENT ON TABLE jorel.events IS 'What each transaction did to keyed messages, until it is packed';
+
+ALTER TABLE jorel.events SET (toast_tuple_target = 8160);
+
+CREATE TABLE jorel.event_blocks (
+    at BIGINT NOT NULL,
+    shard INTEGER NOT NULL,
+    pipeline TEXT COLLATE "C" NOT NULL,
+    tags BYTEA NOT NULL,
+    body BYTEA NOT NULL
+);
+
+COMMENT ON TABLE jorel.event_blocks IS 'The events of many transactions, for the keys of one shard';
+
+COMMENT ON COLUMN jorel.event_blocks.at IS 'The time of its newest event';
+
+COMMENT ON COLUMN jorel.event_blocks.tags IS 'Three bytes of the hash of each of its keys';
+
+CREATE INDEX event_blocks_by_age ON jorel.event_blocks (pipeline, at);
+
+CREATE INDEX event_blocks_by_shard ON jorel.event_blocks (shard, pipeline, at);
+
+ALTER TABLE jorel.event_blocks SET (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000, autovacuum_vacuum_cost_limit = 2000, vacuum_truncate = false);
+
+ALTER TABLE jorel.event_blocks ALTER tags SET STORAGE MAIN, ALTER body SET STORAGE EXTERNAL;
+
+UPDATE jorel.alembic_version SET version_num='0006' WHERE jorel.alembic_version.version_num = '0005';
+
 COMMIT;

@@ -20,7 +20,7 @@ from jorel.config import Config
 from jorel.core.message import Message
 from jorel.errors import JorelError
 from jorel.outage import Outage
-from jorel.service import housekeeping
+from jorel.service import housekeeping, packing
 from jorel.service.connectors import Connectors
 from jorel.service.delivery import Delivery
 from jorel.service.dispatch import Dispatcher
@@ -104,6 +104,7 @@ class Replica:
                 tasks.create_task(housekeeping.poll(storage, pipelines, self._dispatcher))
                 tasks.create_task(housekeeping.report(storage, pipelines))
                 tasks.create_task(housekeeping.prune(storage, pipelines))
+                tasks.create_task(packing.pack_history(storage, pipelines))
                 tasks.create_task(housekeeping.add_up(storage))
                 tasks.create_task(housekeeping.record_put_off(storage))
                 tasks.create_task(housekeeping.watch_clock(storage))

@@ -5,32 +5,36 @@ from jorel.store.db.connections import APPLICATION, STALL_SECONDS, Transaction
 from jorel.store.ingest import watermarks
 
 _PRUNE_ROWS = 5_000
-_PRUNE_EVENTS = 500  # one row can hold a batch's worth
+_PRUNE_HISTORY = 500  # one row can hold a batch's worth
+# The table, the column that holds a row's age, the parameter that gives its cutoff, and the most rows at once.
+_PRUNED = [
+    ("receipts", "received", "dedup_cutoff", _PRUNE_ROWS),
+    ("dedup_ids", "received", "dedup_cutoff", _PRUNE_ROWS),
+    ("keys", "idle_since", "dedup_cutoff", _PRUNE_ROWS),
+    ("events", "at", "trace_cutoff", _PRUNE_HISTORY),
+    ("event_blocks", "at", "trace_cutoff", _PRUNE_HISTORY),
+]
+_DELETES = ",".join(
+    f"""
+    {table}_gone AS (
+        DELETE FROM {table} WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM {table} WHERE pipeline = %(pipeline)s AND {age} < %({cutoff})s
+            ORDER BY {age} LIMIT {limit} FOR UPDATE SKIP LOCKED
+        ))
+        RETURNING 1
+    )
+    """
+    for table, age, cutoff, limit in _PRUNED
+)
+_ANY_FULL = " OR ".join(f"(SELECT count(*) FROM {table}_gone) = {limit}" for table, _, _, limit in _PRUNED)
+_PRUNE = f"WITH {_DELETES} SELECT {_ANY_FULL}"
 
 
 async def prune(tx: Transaction, pipeline: Pipeline) -> bool:
     """Deletes one batch of what is older than its window, and says whether there may be more."""
-    cutoff = await watermarks.dedup_clock(tx, pipeline.name) - pipeline.dedup_window
-    ages = [
-        ("receipts", "received", cutoff, _PRUNE_ROWS),
-        ("dedup_ids", "received", cutoff, _PRUNE_ROWS),
-        ("keys", "idle_since", cutoff, _PRUNE_ROWS),
-        ("events", "at", tx.now - pipeline.trace_window, _PRUNE_EVENTS),
-    ]
-    deletes = [
-        f"""
-        {table}_gone AS (
-            DELETE FROM {table} WHERE ctid = ANY (ARRAY(
-                SELECT ctid FROM {table} WHERE pipeline = %(pipeline)s AND {age} < {before}
-                ORDER BY {age} LIMIT {limit} FOR UPDATE SKIP LOCKED
-            ))
-            RETURNING 1
-        )
-        """
-        for table, age, before, limit in ages
-    ]
-    full = " OR ".join(f"(SELECT count(*) FROM {table}_gone) = {limit}" for table, _, _, limit in ages)
-    return bool(await tx.value(f"WITH {','.join(deletes)} SELECT {full}", pipeline=pipeline.name))
+    dedup_cutoff = await watermarks.dedup_clock(tx, pipeline.name) - pipeline.dedup_window
+    trace_cutoff = tx.now - pipeline.trace_window
+    return bool(await tx.value(_PRUNE, pipeline=pipeline.name, dedup_cutoff=dedup_cutoff, trace_cutoff=trace_cutoff))
 
 
 async def evict_stalled(tx: Transaction) -> int:

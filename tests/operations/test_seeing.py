@@ -7,7 +7,7 @@ import psycopg
 
 from jorel.core.times import DAY, MINUTE
 from jorel.operations import status
-from jorel.store import history, tallies
+from jorel.store import tallies
 from jorel.store.db.codec import decode_state
 from jorel.store.keys import listing
 from tests.support.timeline import MODES, START, TICK, control, on_time, pipeline, published, route
@@ -157,8 +157,7 @@ async def test_trace_tells_a_keys_story_and_what_waits_after_the_story_has_aged_
     assert "no delay" in story["dead_letters"][0]["reason"]
 
 
-async def test_a_hot_keys_trace_is_its_latest_events(store, api, monkeypatch):
-    monkeypatch.setattr(history, "_ROWS_SORTED", 10)
+async def test_a_hot_keys_trace_is_its_latest_events(store, api):
     await store.start(pipeline(route("no")))
     await store.play(on_time(*(published(n, n, 1000) for n in range(30))), finish=False)
     story = await api.get("trace", id="k", limit=3)

@@ -258,13 +258,23 @@ events = Table(
     _required("id", BigInteger, Identity()),
     _required("at", BigInteger),
     _required("pipeline", Name),
-    _required("key_tags", ARRAY(Integer)),
-    _required("key_buckets", ARRAY(Integer)),
     _required("entries", LargeBinary),
     Index("events_by_age", "pipeline", "at"),
-    # A short pending list, since whichever transaction fills it must also merge it.
-    Index("events_by_key", "key_buckets", postgresql_using="gin", postgresql_with={"gin_pending_list_limit": 256}),
-    comment="What each transaction did to keyed messages",
+    comment="What each transaction did to keyed messages, until it is packed",
+)
+
+# After `events`, so that deleting a pipeline also finds the blocks of a pack that was being made.
+event_blocks = Table(
+    "event_blocks",
+    metadata,
+    _required("at", BigInteger, comment="The time of its newest event"),
+    _required("shard", Integer),
+    _required("pipeline", Name),
+    _required("tags", LargeBinary, comment="Three bytes of the hash of each of its keys"),
+    _required("body", LargeBinary),
+    Index("event_blocks_by_age", "pipeline", "at"),
+    Index("event_blocks_by_shard", "shard", "pipeline", "at"),
+    comment="The events of many transactions, for the keys of one shard",
 )
 
 dead_letters = Table(

@@ -6,6 +6,7 @@ from jorel.store.db.tables import metadata
 from jorel.store.stats import TOTAL, Gauge, Stats
 
 _ROWS_AT_ONCE = 50_000
+_LARGE_ROWS_AT_ONCE = {"events": 2_000, "event_blocks": 2_000}
 # Replicas remember which lanes have a row, and versions and totals outlive a pipeline. The registry's row goes last.
 _KEPT = ("lanes", "pipeline_versions", "tallies", "registry")
 _OF_ITS_LANES = "lane IN (SELECT id FROM lanes WHERE pipeline = %s)"
@@ -19,12 +20,13 @@ TABLES = list(_CONDITIONS)
 
 async def delete_some(tx: Transaction, pipeline: str, table: str) -> bool:
     """Deletes one batch of its rows from one of TABLES, and says whether there may be more."""
+    limit = _LARGE_ROWS_AT_ONCE.get(table, _ROWS_AT_ONCE)
     deleted = await tx.execute(
         f"DELETE FROM {table} WHERE ctid = ANY (ARRAY(SELECT ctid FROM {table} WHERE {_CONDITIONS[table]} LIMIT %s))",
         pipeline,
-        _ROWS_AT_ONCE,
+        limit,
     )
-    return deleted == _ROWS_AT_ONCE
+    return deleted == limit
 
 
 async def forget(tx: Transaction, pipeline: str) -> None:
