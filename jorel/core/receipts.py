@@ -5,27 +5,32 @@ content and publish times that differ by no more than the source's drift. The id
 gives out its ids again after a restart. Nor would the id with the publish time, since Pub/Sub has been seen to
 redeliver a message with another publish time.
 
-A row for each input would cost more than storing the input. So inputs share a row if they were published in the same
-period and their ids differ only in the last two characters, as the ids of one publish request do. An input near the
-end of a period is filed in both periods, so that two copies of it always meet in some row.
+A row for each input would cost more than storing the input. So a batch files one row for each period in which its
+inputs were published, and reads the rows of the periods in which a copy of one could lie. That is little for a batch
+whose inputs were published close together. One that spans many periods, as in a shuffled backlog, would read too much.
+It files each input under a shard of its id, and reads only those shards and the rows that have none.
 """
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 from zlib import crc32
 
-from jorel.core.envelope import Envelope, id_of
+from jorel.core.envelope import Envelope, hashed_number, id_of
 from jorel.core.times import SECOND
 
 PUBSUB_DRIFT = SECOND  # no emulator restarts in less
 
-_PERIOD_BITS = 24  # about 17 s
-_ENTRY = struct.Struct("!2sIH")  # the end of the id, the low bits of the publish time, and a checksum of the content
+_PERIOD_BITS = 21  # about 2 s
+_MOST_PERIODS = 16  # in a batch that files no shards
+_NO_SHARD, _LAST_SHARD = -1, (1 << 15) - 1
+_DETAIL = struct.Struct("!IH")  # the low bits of the publish time, and a checksum of the content
 _LOW_BITS = (1 << 32) - 1
 
-_Entry = tuple[bytes, int, int]
+_Detail = tuple[int, int]
 
 
 class Origin(NamedTuple):
@@ -36,56 +41,65 @@ class Origin(NamedTuple):
     can_lag: bool = False  # whether it may deliver a message long after its publish time
 
 
-def whole_entries(filed: bytes) -> bytes:
-    """Raises ValueError for what cannot be a stored row."""
-    if len(filed) % _ENTRY.size:
-        raise ValueError("it ends in the middle of an entry")
-    return filed
+class Row(NamedTuple):
+    period: int
+    shard: int
+    ids: list[int]  # a hash of each input's
+    details: bytes
 
 
 class Receipts:
-    """Those of one batch. Rows are named within the batch's origin."""
+    """Those of one batch, which is in order. Periods and shards are within the batch's origin."""
 
-    def __init__(self, inputs: Iterable[Envelope], drift: int) -> None:
-        self._drift = drift
-        self.rows: dict[bytes, list[tuple[_Entry, bytes]]] = defaultdict(list)  # each entry with its input's position
-        rows, margin = self.rows, drift // 2
-        for message in inputs:
-            name, time = id_of(message.position), message.publish_time
-            checksum = crc32(message.data, crc32("\0".join(sorted(message.attributes.values())).encode()))
-            entry = (name[-2:].ljust(2, b"\0"), time & _LOW_BITS, checksum & 0xFFFF), message.position
-            period = (time - margin) >> _PERIOD_BITS
-            rows[period.to_bytes(5, signed=True) + name[:-2]].append(entry)
-            if (time + margin) >> _PERIOD_BITS != period:
-                rows[(period + 1).to_bytes(5) + name[:-2]].append(entry)
+    def __init__(self, inputs: Sequence[Envelope], drift: int) -> None:
+        self._inputs, self._drift = inputs, drift
+        self._ids = [hashed_number(id_of(message.position)) for message in inputs]
+        self._details = [
+            (
+                message.publish_time & _LOW_BITS,
+                crc32(message.data, crc32("\0".join(sorted(message.attributes.values())).encode())) & 0xFFFF,
+            )
+            for message in inputs
+        ]
+        self._periods = [message.publish_time >> _PERIOD_BITS for message in inputs]
+        self._has_shards = len(set(self._periods)) > _MOST_PERIODS
 
-    def repeats(self, filed: Mapping[bytes, bytes], only: Iterable[bytes] | None = None) -> set[bytes]:
-        """The positions of the inputs that repeat one in these stored rows, or an earlier one of the batch.
+    def to_read(self) -> list[tuple[int, int, int]]:
+        """Periods, each with a first and a last shard."""
+        firsts = [(message.publish_time - self._drift) >> _PERIOD_BITS for message in self._inputs]
+        lasts = [(message.publish_time + self._drift) >> _PERIOD_BITS for message in self._inputs]
+        if not self._has_shards:
+            return [(period, _NO_SHARD, _LAST_SHARD) for period in {*firsts, *lasts}]
+        shards = [number & _LAST_SHARD for number in self._ids]
+        cells = {*zip(firsts, shards, strict=True), *zip(lasts, shards, strict=True)}
+        cells.update([(period, _NO_SHARD) for period in {*firsts, *lasts}])
+        return [(period, shard, shard) for period, shard in sorted(cells)]
 
-        With `only`, it looks at those rows alone.
-        """
+    def repeats(self, filed: Iterable[Row]) -> set[bytes]:
+        """The positions of the inputs that repeat one in these rows, or an earlier one of the batch."""
+        ids = set(self._ids)
+        seen: dict[int, list[_Detail]] = defaultdict(list)
+        for row in filed:
+            if not ids.isdisjoint(row.ids):
+                for number, detail in zip(row.ids, _DETAIL.iter_unpack(row.details), strict=True):
+                    if number in ids:
+                        seen[number].append(detail)
         found = set()
-        for row in self.rows if only is None else only:
-            if len(entries := self.rows[row]) > 1 or row in filed:
-                seen = defaultdict(list)
-                for earlier in _ENTRY.iter_unpack(filed.get(row, b"")):
-                    seen[earlier[0]].append(earlier)
-                for entry, position in entries:
-                    if (alike := seen[entry[0]]) and any(self._is_same(entry, other) for other in alike):
-                        found.add(position)
-                    else:
-                        alike.append(entry)
+        if seen or len(ids) < len(self._ids):
+            for message, number, detail in zip(self._inputs, self._ids, self._details, strict=True):
+                if any(self._is_same(detail, other) for other in seen[number]):
+                    found.add(message.position)
+                else:
+                    seen[number].append(detail)
         return found
 
-    def to_file(self, repeats: Set[bytes]) -> dict[bytes, bytes]:
-        """The entries to append to each row."""
-        pack = _ENTRY.pack
-        return {
-            row: packed
-            for row, entries in self.rows.items()
-            if (packed := b"".join([pack(*entry) for entry, position in entries if position not in repeats]))
-        }
+    def to_file(self, repeats: Set[bytes]) -> Iterator[Row]:
+        shards = [number & _LAST_SHARD for number in self._ids] if self._has_shards else [_NO_SHARD] * len(self._ids)
+        entries = zip(self._periods, shards, self._ids, self._details, self._inputs, strict=True)
+        for (period, shard), alike in groupby([each for each in entries if each[-1].position not in repeats], itemgetter(0, 1)):
+            _, _, ids, details, _ = zip(*alike, strict=True)
+            yield Row(period, shard, list(ids), b"".join([_DETAIL.pack(*detail) for detail in details]))
 
-    def _is_same(self, one: _Entry, other: _Entry) -> bool:
-        apart = min((one[1] - other[1]) & _LOW_BITS, (other[1] - one[1]) & _LOW_BITS)
-        return not apart or (apart <= self._drift and one[2] == other[2])
+    def _is_same(self, one: _Detail, other: _Detail) -> bool:
+        apart = min((one[0] - other[0]) & _LOW_BITS, (other[0] - one[0]) & _LOW_BITS)
+        return not apart or (apart <= self._drift and one[1] == other[1])

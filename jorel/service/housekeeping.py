@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import secrets
 import time
 from collections import Counter
 from collections.abc import Mapping
@@ -64,9 +65,13 @@ async def report(storage: Storage, pipelines: Pipelines) -> None:
         await tx.begun()
         released = await leases.release_expired(tx) if storage.steady_for > _GRACE else 0
         found = await watermarks.report(tx, {name: running.report() for name, running in pipelines.items()})
+        for name, keeps_time in (await watermarks.keep_time(tx, replica, list(pipelines))).items():
+            if running := pipelines.get(name):
+                running.is_timekeeper = keeps_time
         return released, {name: each.cause if tx.now - each.at > LATE else None for name, each in found.items()}
 
     logged: dict[str, Cause | None] = {}
+    replica = secrets.randbits(62)
     while True:
         released, causes = await storage.run_often(once)
         if released:

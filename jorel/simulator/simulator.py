@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from operator import attrgetter
 
@@ -13,7 +13,7 @@ from jorel.core.effects import DeadLetter, Effects, Outcome
 from jorel.core.envelope import Envelope
 from jorel.core.key_state import PAGE_MEMBERS, KeyState, KeyStates, Member, QueueName
 from jorel.core.pipeline import Pipeline
-from jorel.core.receipts import Receipts
+from jorel.core.receipts import Receipts, Row
 from jorel.core.routing import distinct_in_order, route_batch
 from jorel.core.steps.base import StepContext, StepTrace
 from jorel.core.steps.remote import Remote
@@ -30,10 +30,10 @@ class Simulator:
         self._outbox = Outbox()
         self._keys: dict[bytes, KeyState] = {}
         self._members: dict[QueueName, list[Member]] = defaultdict(list)
-        self._receipts: dict[bytes, bytes] = {}
+        self._receipts: dict[int, deque[Row]] = defaultdict(deque)  # by period
+        self._filed: deque[tuple[int, int]] = deque()  # the time and period of each row, oldest first
         # When each was last used, oldest first.
         self._idle_keys: dict[bytes, int] = {}
-        self._receipt_times: dict[bytes, int] = {}
         self._dedup_ids: dict[bytes, int] = {}
         self._wakes: list[tuple[int, bytes]] = []  # a heap, whose stale entries are skipped when they come up
         self._ticks = {schedule: schedule.after(now) for schedule in pipeline.schedules}
@@ -43,11 +43,11 @@ class Simulator:
         """One batch, at the present time, in any order and with any redeliveries."""
         self._forget_the_old()
         receipts = Receipts(batch := distinct_in_order(inputs), drift)
-        redelivered = receipts.repeats(self._receipts)
-        for row, entries in receipts.to_file(redelivered).items():
-            self._receipts[row] = self._receipts.get(row, b"") + entries
-            self._receipt_times.pop(row, None)
-            self._receipt_times[row] = self.now
+        periods = {period for period, *_ in receipts.to_read()}
+        redelivered = receipts.repeats([row for period in periods for row in self._receipts.get(period, ())])
+        for row in receipts.to_file(redelivered):
+            self._receipts[row.period].append(row)
+            self._filed.append((self.now, row.period))
         self.accept(batch, redelivered)
 
     def accept(self, batch: list[Envelope], redelivered: frozenset[bytes] | set[bytes] = frozenset()) -> None:
@@ -186,8 +186,10 @@ class Simulator:
     def _forget_the_old(self) -> None:
         cutoff = self.now - self.pipeline.dedup_window
         _expire(self._dedup_ids, cutoff)
-        for row in _expire(self._receipt_times, cutoff):
-            del self._receipts[row]
+        while self._filed and self._filed[0][0] < cutoff:
+            (rows := self._receipts[period := self._filed.popleft()[1]]).popleft()
+            if not rows:
+                del self._receipts[period]
         for key in _expire(self._idle_keys, cutoff):
             del self._keys[key]
 

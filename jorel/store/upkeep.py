@@ -5,14 +5,14 @@ from jorel.store.db.connections import APPLICATION, STALL_SECONDS, Transaction
 from jorel.store.ingest import watermarks
 
 _PRUNE_ROWS = 5_000
-_PRUNE_HISTORY = 500  # one row can hold a batch's worth
+_PRUNE_BATCHES = 500  # one row can hold a batch's worth
 # The table, the column that holds a row's age, the parameter that gives its cutoff, and the most rows at once.
 _PRUNED = [
-    ("receipts", "received", "dedup_cutoff", _PRUNE_ROWS),
+    ("receipts", "received", "dedup_cutoff", _PRUNE_BATCHES),
     ("dedup_ids", "received", "dedup_cutoff", _PRUNE_ROWS),
     ("keys", "idle_since", "dedup_cutoff", _PRUNE_ROWS),
-    ("events", "at", "trace_cutoff", _PRUNE_HISTORY),
-    ("event_blocks", "at", "trace_cutoff", _PRUNE_HISTORY),
+    ("events", "at", "trace_cutoff", _PRUNE_BATCHES),
+    ("event_blocks", "at", "trace_cutoff", _PRUNE_BATCHES),
 ]
 _DELETES = ",".join(
     f"""

@@ -47,9 +47,10 @@ _SETTINGS = f"""
         set_config('max_parallel_workers_per_gather', '0', true),
         set_config('work_mem', '32MB', true),
         set_config('jit', 'off', true),
-        set_config('plan_cache_mode', %s, true)
+        set_config('plan_cache_mode', 'auto', true)
     ) IS NOT NULL
 """
+_SETTINGS_IF_PREPARED = _SETTINGS.replace("'auto'", "'force_generic_plan'")
 _REFUSED_LOGIN = re.compile(
     r"authentication failed|no password supplied|(role|database) \".*\" does not exist|pg_hba\.conf"
     r"|permission denied for database|not permitted to log in|invalid .* value|invalid port|no such (user|database)"
@@ -172,7 +173,7 @@ class Transaction:
 
     def _begin(self) -> Statement:
         self.write("BEGIN ISOLATION LEVEL READ COMMITTED")
-        return self.ask(_SETTINGS, "force_generic_plan" if self._prepares else "auto")
+        return self.ask(_SETTINGS_IF_PREPARED if self._prepares else _SETTINGS)
 
     async def _exchange(self) -> None:
         statements, self._waiting, asked = self._waiting, [], elapsed()
@@ -313,6 +314,8 @@ def translated_errors() -> Iterator[None]:
     except psycopg.Error as error:
         if isinstance(error, psycopg.errors.UniqueViolation) and error.diag.table_name == "keys":
             raise Contended("another transaction made the same key") from None
+        if isinstance(error, psycopg.errors.NotNullViolation) and error.diag.table_name == "receipts":
+            raise Contended("another batch stored the same message") from None
         # Classes 22, 23 and 54 are bad data, a broken constraint and a value past a limit.
         if isinstance(error, psycopg.DataError) or (error.sqlstate or "").startswith(("23", "54")):
             raise

@@ -9,6 +9,7 @@ from sqlalchemy import (
     ARRAY,
     BigInteger,
     Boolean,
+    CheckConstraint,
     Column,
     Identity,
     Index,
@@ -50,6 +51,8 @@ pipelines = Table(
     _required(
         "corrected_time", BigInteger, server_default=text("0"), comment="When a replica last found the clock behind"
     ),
+    _required("timekeeper", BigInteger, server_default=text("0"), comment="The replica that wakes for due times"),
+    _required("kept_until", BigInteger, server_default=text("0")),
     _required("feeds", ARRAY(Text), server_default=text("'{}'")),
     _required("catch_up_limit", BigInteger),
     _required("trace_window", BigInteger),
@@ -125,12 +128,18 @@ bookmarks = Table(
 receipts = Table(
     "receipts",
     metadata,
-    _required("received", BigInteger),
-    _required("id", LargeBinary, primary_key=True),
+    _required("number", BigInteger, Identity()),
+    _required("origin", BigInteger, comment="A hash of the pipeline and the source"),
+    _required("period", BigInteger),
+    _required("received", BigInteger, comment="By the pipeline's dedup_clock"),
+    _required("shard", Integer),
     _required("pipeline", Name),
-    _required("entries", LargeBinary),
+    _required("ids", ARRAY(BigInteger), comment="A hash of each input's id"),
+    _required("details", LargeBinary, comment="Six bytes of each input's publish time and content"),
+    CheckConstraint("octet_length(details) = 6 * cardinality(ids)", name="receipts_are_whole"),
+    Index("receipts_by_period", "origin", "period", "shard"),
     Index("receipts_by_age", "pipeline", "received"),
-    comment="Inputs that have taken effect, neighbours sharing a row; received is by dedup_clock",
+    comment="The inputs of one batch and one period of publish time, which have taken effect",
 )
 
 dedup_ids = Table(

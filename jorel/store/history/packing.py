@@ -8,7 +8,8 @@ from jorel.core.times import MINUTE, SECOND
 from jorel.store import dead_letters
 from jorel.store.db.arrays import bigints, byteas, texts
 from jorel.store.db.codec import Damaged
-from jorel.store.db.connections import Row, Transaction
+from jorel.store.db.connections import Transaction
+from jorel.store.db.wire import Row
 from jorel.store.history.blocks import packed
 from jorel.store.history.commits import Event, decode_events
 

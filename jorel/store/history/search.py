@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from jorel.core.effects import Outcome
 from jorel.core.envelope import KEY_PREFIX_BYTES
 from jorel.store.db.arrays import tids
-from jorel.store.db.connections import Row, Transaction
+from jorel.store.db.connections import Transaction
+from jorel.store.db.wire import Row
 from jorel.store.history import blocks, commits
 from jorel.store.history.commits import KeyEvent
 

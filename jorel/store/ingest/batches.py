@@ -15,12 +15,11 @@ async def ingest(
 ) -> Committed:
     """`meter` is for a subscription, whose input can come long after its publish time."""
     pipeline = routes.pipeline
-    watermarks.ask(tx, pipeline.name)
     receipts = StoredReceipts(pipeline, origin, Receipts(routed.inputs, origin.drift))
     redelivered = await receipts.look_up(tx)
     taken = await claim_dedup_ids(tx, pipeline, routed.dedup_claims(redelivered))
     committed = await commit(tx, pipeline.name, routed.fresh_effects(redelivered, taken), routes.windows)
-    await receipts.file(tx)
     if meter and (times := [each.publish_time for each in routed.inputs if each.position not in redelivered]):
         await watermarks.note_input(tx, pipeline.name, meter.read(times, tx.now))
+    receipts.file(tx)
     return committed

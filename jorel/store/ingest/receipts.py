@@ -1,67 +1,80 @@
 """Storing receipts, whose rules are in `core/receipts.py`, and the publishers' own dedup ids."""
 
 from collections.abc import Collection
+from functools import lru_cache
+from itertools import accumulate
 
 from jorel.core.envelope import digest
 from jorel.core.pipeline import Pipeline
-from jorel.core.receipts import Origin, Receipts, whole_entries
-from jorel.store import dead_letters
-from jorel.store.db.arrays import byteas
-from jorel.store.db.codec import Damaged, guarded, intact
-from jorel.store.db.connections import Contended, Transaction
+from jorel.core.receipts import Origin, Receipts, Row
+from jorel.store.db.arrays import bigints, byteas
+from jorel.store.db.connections import Transaction
 from jorel.store.ingest import watermarks
 
-_ORIGIN_BYTES = 6
-
-_checked = guarded(whole_entries)
+_WANTED = """
+    (SELECT unnest(%(periods)s), unnest(%(firsts)s), unnest(%(lasts)s)) AS wanted (period, first, last), LATERAL (
+        SELECT * FROM receipts WHERE origin = %(origin)s AND period = wanted.period AND shard BETWEEN first AND last
+        OFFSET 0
+    ) filed
+"""
+_LOOK_UP = f"SELECT number, received, filed.period, shard, ids, details FROM {_WANTED}"
+# If a row that came after the lookup has one of these ids, the origin is left out. That fails the transaction without
+# another round trip, and it starts again.
+_FILE = f"""
+    INSERT INTO receipts (origin, received, pipeline, period, shard, ids, details)
+    SELECT (
+        SELECT CASE WHEN bool_or(id IN (SELECT unnest(%(ids)s))) IS NOT TRUE THEN %(origin)s END
+        FROM (SELECT unnest(ids) FROM {_WANTED} WHERE number > %(seen)s) AS later (id)
+    ), %(received)s, %(pipeline)s, period, shard, (%(ids)s)[after + 1:last], details
+    FROM (SELECT unnest(%(its_period)s), unnest(%(shard)s), unnest(%(after)s), unnest(%(last)s), unnest(%(details)s))
+        AS new (period, shard, after, last, details)
+"""
 
 
 class StoredReceipts:
+    """An origin's rows are numbered under a lock that lasts until the commit, so they appear in order of number."""
+
     def __init__(self, pipeline: Pipeline, origin: Origin, receipts: Receipts) -> None:
-        self._pipeline, self._receipts = pipeline, receipts
-        self._suffix = digest(pipeline.name, origin.name)[:_ORIGIN_BYTES]
+        self._pipeline, self._receipts, self._origin = pipeline, receipts, _number_of(pipeline.name, origin.name)
+        columns = zip(*receipts.to_read(), strict=True)
+        self._wanted = dict(zip(("periods", "firsts", "lasts"), map(bigints, columns), strict=True))
         self._redelivered: set[bytes] = set()
+        self._seen = self._clock = 0
 
     async def look_up(self, tx: Transaction) -> set[bytes]:
         """The positions of the redeliveries. This takes no lock: `file` finds out if another batch came meanwhile."""
-        rows = await tx.rows(
-            "SELECT id, entries FROM receipts WHERE id = ANY ((SELECT %s)::bytea[]) AND received >= %s",
-            byteas([row + self._suffix for row in self._receipts.rows]),
-            await watermarks.dedup_clock(tx, self._pipeline.name) - self._pipeline.dedup_window,
-        )
-        filed = {row[:-_ORIGIN_BYTES]: intact(_checked(entries), b"") for row, entries in rows}
-        self._redelivered = self._receipts.repeats(filed)
+        asked = tx.ask(_LOOK_UP, origin=self._origin, **self._wanted)
+        self._clock = await watermarks.dedup_clock(tx, self._pipeline.name)
+        rows, cutoff = await tx.answer(asked), self._clock - self._pipeline.dedup_window
+        self._seen = max([row[0] for row in rows], default=0)
+        self._redelivered = self._receipts.repeats([Row._make(row[2:]) for row in rows if row[1] >= cutoff])
         return self._redelivered
 
-    async def file(self, tx: Transaction) -> None:
-        """Comes last in its transaction, since the next batch often shares a row with this one."""
-        if not (added := self._receipts.to_file(self._redelivered)):
-            return
-        names, clock = sorted(added), await watermarks.dedup_clock(tx, self._pipeline.name)
-        shared = await tx.rows(
-            """
-            WITH filed AS (
-                INSERT INTO receipts AS old (id, entries, pipeline, received) SELECT unnest(%s), unnest(%s), %s, %s
-                ON CONFLICT (id) DO UPDATE SET received = greatest(old.received, excluded.received),
-                    entries = CASE WHEN old.received < %s THEN '' ELSE old.entries END || excluded.entries
-                RETURNING id, entries, xmax <> '0' AS existed
+    def file(self, tx: Transaction) -> None:
+        """Must go in the commit's round trip, since all the origin's other batches wait for its lock."""
+        if rows := list(self._receipts.to_file(self._redelivered)):
+            periods, shards, ids, details = zip(*rows, strict=True)
+            ends = list(accumulate(map(len, ids), initial=0))
+            tx.write("SELECT pg_advisory_xact_lock(%s::bigint)", self._origin)
+            tx.write(
+                _FILE,
+                origin=self._origin,
+                seen=self._seen,
+                received=self._clock,
+                pipeline=self._pipeline.name,
+                ids=bigints([number for numbers in ids for number in numbers]),
+                its_period=bigints(periods),
+                shard=bigints(shards),
+                after=bigints(ends[:-1]),
+                last=bigints(ends[1:]),
+                details=byteas(details),
+                **self._wanted,
             )
-            SELECT id, entries FROM filed WHERE existed
-            """,
-            byteas([row + self._suffix for row in names]),
-            byteas([added[row] for row in names]),
-            self._pipeline.name,
-            clock,
-            clock - self._pipeline.dedup_window,
-        )
-        earlier = {(row := name[:-_ORIGIN_BYTES]): entries[: -len(added[row])] for name, entries in shared}
-        for row, entries in earlier.items():
-            if isinstance(checked := _checked(entries), Damaged):
-                dead_letters.set_aside(tx, self._pipeline.name, "a row of receipts", [checked])
-                tx.write("UPDATE receipts SET entries = %s WHERE id = %s", added[row], row + self._suffix)
-                earlier[row] = b""
-        if self._receipts.repeats(earlier, only=earlier) - self._redelivered:
-            raise Contended("another batch stored the same message")
+
+
+@lru_cache(maxsize=1024)
+def _number_of(pipeline: str, origin: str) -> int:
+    return int.from_bytes(digest(pipeline, origin)[:6])
 
 
 async def claim_dedup_ids(tx: Transaction, pipeline: Pipeline, ids: Collection[bytes]) -> set[bytes]:

@@ -7,11 +7,13 @@ from msgspec.structs import astuple
 
 from jorel.core.destination import Feed, Topic
 from jorel.core.pipeline import Pipeline
+from jorel.core.times import MILLISECOND
 from jorel.core.watermark import NO_REPLICA, Input, Lateness, Reading, Watermark, watermark_of
 from jorel.store.db.arrays import texts
 from jorel.store.db.connections import Transaction
 from jorel.store.db.wire import Statement
 
+_KEPT_FOR = 2_500 * MILLISECOND  # a timekeeper's place, which it renews every second
 _READING = ", ".join(Reading.__struct_fields__)
 _VALUES = ", ".join(["%s"] * len(Reading.__struct_fields__))
 _READ = f"""
@@ -96,6 +98,26 @@ async def report(tx: Transaction, reports: Mapping[str, Report]) -> dict[str, Wa
     for name, watermark in found.items():
         _save(tx, name, inputs[name].reading.after_noting(watermark, tx.now))
     return found
+
+
+async def keep_time(tx: Transaction, replica: int, pipelines: list[str]) -> dict[str, bool]:
+    """Takes or renews the timekeeper's place where it can. Says for each pipeline whether this replica has it."""
+    tx.write(
+        """
+        UPDATE pipelines SET timekeeper = %(replica)s, kept_until = %(until)s WHERE name = ANY (ARRAY(
+            SELECT name FROM pipelines WHERE name = ANY (%(names)s)
+                AND (timekeeper = %(replica)s OR kept_until NOT BETWEEN %(now)s AND %(until)s + %(lasts)s)
+            FOR NO KEY UPDATE SKIP LOCKED
+        ))
+        """,
+        replica=replica,
+        names=texts(pipelines),
+        now=tx.now,
+        until=tx.now + _KEPT_FOR,
+        lasts=_KEPT_FOR,
+    )
+    kept = "SELECT name, timekeeper = %s OR kept_until < %s FROM pipelines WHERE name = ANY (%s)"
+    return dict(await tx.rows(kept, replica, tx.now, texts(pipelines)))
 
 
 async def note_input(tx: Transaction, pipeline: str, lateness: Lateness) -> None:

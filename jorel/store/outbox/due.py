@@ -25,7 +25,7 @@ _COLUMNS = """
     sort_key, due, octet_length(message), coalesce(attempts, 0), key, tidsend(address),
     CASE WHEN octet_length(message) <= wanted.bytes THEN message END
 """
-# For each search: its first rows in some stretches, and under its number's complement the first that is not due.
+# The first rows that lie in some stretches of a lane.
 _IN_STRETCHES = f"""
     SELECT wanted.search, number, {_COLUMNS}
     FROM (SELECT unnest(%(searches)s), unnest(%(lanes)s), unnest(%(rows)s), unnest(%(bytes)s), unnest(%(first)s),

@@ -20,7 +20,7 @@ NewWork = dict[Lane, int]  # each lane that gained rows, and the earliest that o
 
 TIME_BYTES = 8  # a row's sort key is the time at which it may go, and then its jorel-id
 
-# SQL for where the rows with some lanes and sort keys lie. As a join or with ANY, it can be planned as a scan of a lane.
+# Where the rows with some lanes and sort keys lie. As a join or with ANY, it can be planned as a scan of a lane.
 ADDRESSES = """
     ARRAY(
         SELECT (SELECT ctid FROM outbox WHERE lane = named.lane AND sort_key = named.sort_key)
