@@ -96,7 +96,8 @@ class Receipts:
     def to_file(self, repeats: Set[bytes]) -> Iterator[Row]:
         shards = [number & _LAST_SHARD for number in self._ids] if self._has_shards else [_NO_SHARD] * len(self._ids)
         entries = zip(self._periods, shards, self._ids, self._details, self._inputs, strict=True)
-        for (period, shard), alike in groupby([each for each in entries if each[-1].position not in repeats], itemgetter(0, 1)):
+        fresh = [each for each in entries if each[-1].position not in repeats]
+        for (period, shard), alike in groupby(fresh, itemgetter(0, 1)):
             _, _, ids, details, _ = zip(*alike, strict=True)
             yield Row(period, shard, list(ids), b"".join([_DETAIL.pack(*detail) for detail in details]))
 

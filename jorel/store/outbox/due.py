@@ -43,7 +43,8 @@ _IN_GROUPS = f"""
     FROM (SELECT unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s))
         AS wanted (search, lane, rows, bytes, order_group),
     LATERAL (
-        SELECT *, ctid AS address FROM outbox WHERE lane = wanted.lane AND order_group = wanted.order_group AND due <= %s
+        SELECT *, ctid AS address FROM outbox
+        WHERE lane = wanted.lane AND order_group = wanted.order_group AND due <= %s
         ORDER BY due, position, substr(sort_key, 9) LIMIT wanted.rows
     ) due
 """
