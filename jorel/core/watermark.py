@@ -137,6 +137,10 @@ class Watermark(NamedTuple):
     held_until: int = 0
     furthest_behind: int = 0
 
+    def reach(self, ahead: int) -> int:
+        """The time up to which work may be taken, by a beat that looks this far ahead."""
+        return self.at if self.cause else self.at + ahead
+
     def time_held(self, due: int) -> int:
         """How long a keyed output that was due then has waited for the watermark."""
         return max(0, min(self.furthest_behind, self.held_until - max(self.held_since, due)))

@@ -1,44 +1,93 @@
 """Sleeping until something is due, and keeping the beat.
 
-A transaction costs much the same for one message as for fifty. So a loop that follows traffic acts at most once a
-beat. It does not wait for a beat to begin, so a lone message still goes at its time.
+A transaction costs much the same for one message as for fifty. So on a busy replica, what falls due waits for up to
+`BEAT` for more to join it. Then a beat begins, in which every loop that has work does it once. A beat also leases what
+falls due just after it, and holds that until its time. On a quiet replica a beat begins as soon as anything is due, so
+a lone message goes at its time.
 """
 
 import asyncio
+from collections import deque
 from collections.abc import Callable
 
 from jorel.core.times import MILLISECOND
 from jorel.store.db.clock import STEP, elapsed
 
-BEAT = 20 * MILLISECOND
+BEAT = 16 * MILLISECOND
+LOOKS_AHEAD = 21 * MILLISECOND  # less than Pub/Sub takes to deliver a cancel
+_BUSY_BEATS, _BUSY_WITHIN = 4, 400 * MILLISECOND
+
+
+class Beat:
+    """One replica's. Its times are by `elapsed`, since the database's clock can be set back."""
+
+    def __init__(self) -> None:
+        self.waiting: set[Alarm] = set()
+        self._recent = deque([-_BUSY_WITHIN] * _BUSY_BEATS, _BUSY_BEATS)
+
+    @property
+    def began(self) -> int:
+        return self._recent[-1]
+
+    @property
+    def ahead(self) -> int:
+        """How far past the present this beat's work may reach."""
+        return LOOKS_AHEAD if self._is_busy(elapsed()) else 0
+
+    def next_for(self, instant: int, patience: int) -> int:
+        """When a beat must begin for work that is ready then."""
+        instant = max(instant, self.began)
+        return instant + patience if self._is_busy(instant) else instant
+
+    def begin(self) -> None:
+        self._recent.append(elapsed())
+        for alarm in self.waiting:
+            alarm.hear_beat()
+
+    def _is_busy(self, instant: int) -> bool:
+        return instant - self._recent[0] < _BUSY_WITHIN
 
 
 class Alarm:
-    """Rings at the earliest time that it has been set to since it last rang, by the database's clock."""
+    """Rings at the earliest time that it has been set to since it last rang, by the database's clock.
 
-    def __init__(self, now: Callable[[], int], phase: int | None = None) -> None:
-        """With a `phase` it rings at most once a beat, and its beats begin that much after the process's."""
-        self._now, self._phase = now, phase
+    With a `beat` it rings in the first beat after that time, and begins one if none comes within its `patience`.
+    One that `looks_ahead` also rings in a beat that comes just before that time.
+    """
+
+    def __init__(self, now: Callable[[], int], beat: Beat | None = None, *, looks_ahead: bool = False) -> None:
+        self._now, self._beat, self.patience = now, beat, BEAT
+        self._looks_ahead = looks_ahead
         self._at: int | None = None
-        self._quiet_until = 0  # by `elapsed`, since the database's clock can be set back
+        self._quiet_until = self._rang = 0
+        self._is_hurried = False
         self._changed = asyncio.Event()
+
+    @property
+    def ahead(self) -> int:
+        return self._beat.ahead if self._beat and self._looks_ahead else 0
 
     def set(self, at: int | None) -> None:
         if at is not None and (self._at is None or at < self._at):
-            rings_anyway = self._at is not None and self._at - self._now() <= self._quiet_until - elapsed()
             self._at = at
-            if not rings_anyway:
-                self._changed.set()
+            self._changed.set()
+
+    def clear(self) -> None:
+        self._at = None
 
     def snooze(self, duration: int) -> None:
-        """Keeps it from ringing for this long, in place of any earlier snooze or the rest of the beat."""
+        """Keeps it from ringing for this long, in place of any earlier snooze."""
         self._quiet_until = elapsed() + duration
         self._changed.set()
 
-    async def next_beat(self) -> None:
-        self.snooze(beat_of(now := elapsed()) + BEAT - now)
-        self.set(0)
-        await self.wait()
+    def hurry(self) -> None:
+        """Its next ring waits for no snooze and no beat, as while there is a backlog."""
+        self._is_hurried = True
+        self.snooze(0)
+
+    def hear_beat(self) -> None:
+        if self._at is not None and self._at <= self._now() + self.ahead:
+            self._changed.set()
 
     async def wait(self) -> int:
         """Returns the time that it was set to. It rings at once if the clock goes back, as that may be wrong."""
@@ -50,18 +99,31 @@ class Alarm:
             self._changed.clear()
             if self._at is None:
                 await self._changed.wait()
-            elif (remaining := max(self._at - seen, self._quiet_until - elapsed())) > 0:
-                # The loop's timers count whole milliseconds, and the database's clock may be stepped meanwhile.
-                timer = asyncio.get_running_loop().call_later(min(-(-remaining // 1000) / 1000, 1.0), self._changed.set)
-                await self._changed.wait()
-                timer.cancel()
+            elif (remaining := self._remaining(self._at - seen)) > 0:
+                await self._sleep(remaining)
             else:
-                at, self._at = self._at, None
-                if self._phase is not None:
-                    self._quiet_until = beat_of(elapsed() - self._phase) + BEAT + self._phase
+                at, self._at, self._rang, self._is_hurried = self._at, None, elapsed(), False
                 return at
 
+    def _remaining(self, until_due: int) -> int:
+        instant, beat = elapsed(), self._beat
+        ready = max(instant + until_due, self._quiet_until)
+        if not beat or (self._is_hurried and ready <= instant):
+            return ready - instant
+        self._is_hurried = False
+        if self._rang < beat.began and ready <= beat.began + self.ahead and self._quiet_until <= instant:
+            return 0
+        if (remaining := beat.next_for(ready, self.patience) - instant) <= 0:
+            beat.begin()
+        return remaining
 
-def beat_of(instant: int) -> int:
-    """The start of the beat that an instant of `elapsed` lies in."""
-    return instant - instant % BEAT
+    async def _sleep(self, duration: int) -> None:
+        # The loop's timers count whole milliseconds, and the database's clock may be stepped meanwhile.
+        timer = asyncio.get_running_loop().call_later(min(-(-duration // 1000) / 1000, 1.0), self._changed.set)
+        waiting = self._beat.waiting if self._beat else set()
+        waiting.add(self)
+        try:
+            await self._changed.wait()
+        finally:
+            waiting.remove(self)
+            timer.cancel()

@@ -18,12 +18,15 @@ from jorel.core.effects import DeadLetter, Stage
 from jorel.core.envelope import Envelope
 from jorel.core.message import OUTPUT_ID
 from jorel.core.times import SECOND
+from jorel.service.alarm import LOOKS_AHEAD
 from jorel.service.settler import Settler
 from jorel.store.outbox.lanes import LaneKind
 from jorel.store.outbox.leases import LEASE, Lease
+from jorel.store.outbox.rows import sort_key_before, time_in
 from jorel.store.outbox.settle import Ended, Failure, Result
 
 _BEGIN_WITHIN = 1.2
+_TIMER_STEP = 0.0005  # the loop rounds a sleep to whole milliseconds
 
 Run = list[int]  # rows that go out one call at a time, by index
 
@@ -44,7 +47,7 @@ class Delivery(ABC):
         self.is_awaited = isinstance(lease.lane.destination, Feed) or any(each.ordering_key for each in lease.messages)
         self._slots = [slots.retries, slots.calls] if self.is_retry else [slots.calls]
         self._max_attempts, self._failures_in_a_row = max_attempts, 0
-        self._granted, self._begun = asyncio.get_running_loop().time(), 0
+        self._granted, self._begun = time.monotonic(), 0
         self._deadline = self._granted + _BEGIN_WITHIN
 
     @abstractmethod
@@ -67,7 +70,7 @@ class Delivery(ABC):
         return [self.lease.messages[index] for index in indexes]
 
     async def _send_all(self, pace: Pace) -> None:
-        runs = list(self._runs(pace))
+        runs = [run for indexes in self._ready_and_ahead() for run in self._runs(indexes, pace)]
         pending = iter(runs)
 
         async def work() -> None:
@@ -78,19 +81,34 @@ class Delivery(ABC):
         await (work() if len(runs) == 1 else asyncio.gather(*(work() for _ in runs[: pace.calls])))
 
     async def _next_batch(self, run: Run, pace: Pace) -> list[int]:
-        """Waits until the route's rate limit lets it go, since a lease can hold some of the coming allowance."""
+        """Waits until it may go, since a lease can hold rows before their time, and a rate's coming allowance."""
         batch, lease = run[: self._batch_size(pace, run[0])], self.lease
+        at = time_in(max([lease.rows[index].sort_key for index in batch]))
         if lease.rate:
             self._begun += len(batch)
-            after = (lease.first_send + lease.rate.time_for(self._begun - 1) - lease.claimed) / SECOND
-            await asyncio.sleep(self._granted + after - asyncio.get_running_loop().time())
+            at = max(at, lease.first_send + lease.rate.time_for(self._begun - 1))
+        while (early := self._granted + (at - lease.claimed) / SECOND - time.monotonic()) > 0:
+            await asyncio.sleep(early + _TIMER_STEP)
         return batch
 
-    def _runs(self, pace: Pace) -> Iterator[Run]:
+    def _ready_and_ahead(self) -> list[list[int]]:
+        """The rows that may go now, and those that were leased before their time. An order group stays together."""
+        lease, rows = self.lease, self.lease.rows
+        not_yet = sort_key_before(lease.claimed + 1)
+        ahead = {index for index, row in enumerate(rows) if row.sort_key > not_yet}
+        if ahead and time_in(max([row.sort_key for row in rows])) - min([row.due for row in rows]) < LOOKS_AHEAD:
+            ahead.clear()  # so near each other that they can share a call
+        if ahead and lease.lane.kind is LaneKind.ORDERED:
+            groups = {rows[index].group for index in ahead}
+            ahead = {index for index, row in enumerate(rows) if row.group in groups}
+        indexes = [index for index in range(len(rows)) if index not in lease.dead]
+        parts = [index for index in indexes if index not in ahead], [index for index in indexes if index in ahead]
+        return [part for part in parts if part]
+
+    def _runs(self, indexes: list[int], pace: Pace) -> Iterator[Run]:
         """An order group stays in one run. Groups share a run where one call can hold them."""
         lease, rows = self.lease, self.lease.rows
-        indexes = [index for index in range(len(rows)) if index not in lease.dead]
-        size = self._batch_size(pace, max(indexes, key=lambda index: rows[index].attempts)) if indexes else 1
+        size = self._batch_size(pace, max(indexes, key=lambda index: rows[index].attempts))
         if lease.lane.kind is not LaneKind.ORDERED:
             yield from (indexes[start : start + size] for start in range(0, len(indexes), size))
             return
@@ -132,14 +150,14 @@ class Delivery(ABC):
     async def _may_begin(self, slots: AsyncExitStack) -> bool:
         try:
             for each in self._slots:
-                async with asyncio.timeout_at(self._deadline) if each.locked() else nullcontext():
+                async with asyncio.timeout(self._deadline - time.monotonic()) if each.locked() else nullcontext():
                     await slots.enter_async_context(each)
         except TimeoutError:
             return False
         # Once the lease may have lapsed, as after a freeze, another replica may have sent or cancelled these rows.
         lapsed = time.monotonic() - self.renewed > LEASE / SECOND
         gave_up = self.result.error or self._failures_in_a_row >= retries.CALLS_TO_BLAME_ALL
-        return not (self.stopping or lapsed or gave_up or asyncio.get_running_loop().time() > self._deadline)
+        return not (self.stopping or lapsed or gave_up or time.monotonic() > self._deadline)
 
     async def _find_refused(self, indexes: list[int], refusal: Refused) -> bool:
         """Halves the batch until the message at fault is alone."""

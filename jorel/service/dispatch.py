@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from jorel.core.destination import Destination, RemoteStep, Sink
-from jorel.core.times import MILLISECOND, SECOND
+from jorel.core.times import SECOND
 from jorel.outage import Outage
 from jorel.service.alarm import Alarm
 from jorel.service.connectors import Connectors
@@ -32,9 +32,8 @@ _LEASES_A_LANE = 24  # however small, which is half a second of steady traffic
 _RETRY_LEASES_A_LANE = 64
 _RELEASED_WITHIN = 3.0  # seconds after a lease runs out, while Postgres answers
 _ROUNDS_A_LEASE = 8  # of calls to a named sink, which bounds what a crash repeats
-_AFTER_THE_TIMERS = MILLISECOND  # so that what they fire in a beat goes out in the same beat
-_WAIT_FOR_TIMERS = 0.012
-_MOST_AHEAD = SECOND // 2
+_WAIT_FOR_TIMERS = 0.012  # so that what they fire in a beat goes out in the same beat
+_MOST_ALLOWANCE = SECOND // 2
 _RENEW_AFTER = LEASE / SECOND / 4
 
 
@@ -66,7 +65,7 @@ class Dispatcher:
     ) -> None:
         self._storage, self._connectors, self._on_settled = storage, connectors, on_settled
         self._pipelines = pipelines
-        self._alarm, self._settler = Alarm(storage.now, _AFTER_THE_TIMERS), Settler(storage, on_committed)
+        self._alarm, self._settler = Alarm(storage.now, storage.beat, looks_ahead=True), Settler(storage, on_committed)
         self._lanes: dict[Lane, _LaneState] = {}
         self._slots: dict[Destination, Slots] = {}
         self._publishing: dict[Delivery, asyncio.Task[None]] = {}
@@ -131,12 +130,14 @@ class Dispatcher:
                 await self._claim(requests)
             self._claiming = False
             self._changed.set()
+            self._alarm.clear()  # of what the timers fired meanwhile, which this claim has taken
             for state in self._lanes.values():
                 self._set_alarm(state)
             if self._is_behind:
-                self._alarm.snooze(0)
+                self._alarm.hurry()
 
     async def _let_timers_finish(self) -> None:
+        await asyncio.sleep(0)  # those that the same beat has woken start their turns
         if firing := [each.timers.at_rest for each in self._pipelines.values() if not each.timers.at_rest.is_set()]:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_WAIT_FOR_TIMERS):
@@ -160,8 +161,8 @@ class Dispatcher:
 
     def _requests(self) -> list[Request]:
         """For the lanes that have something due, the one that has waited longest first."""
-        now, instant, rows, requests = self._storage.now(), elapsed(), 0, []
-        due = [each for each in self._lanes.values() if each.since is not None and each.since <= now]
+        until, instant, rows, requests = self._storage.now() + self._alarm.ahead, elapsed(), 0, []
+        due = [each for each in self._lanes.values() if each.since is not None and each.since <= until]
         for state in sorted(due, key=lambda state: state.served):
             if not (running := self._pipelines.get(state.lane.pipeline)):
                 state.since = None  # its messages wait for a replica that runs it, and knows its limits
@@ -179,7 +180,8 @@ class Dispatcher:
         request.input_first = running.ingest.comes_first
         if (route := running.pipeline.routes_by_name.get(lane.route)) and not isinstance(lane.destination, RemoteStep):
             request.rate, request.expires_after = route.rate, route.expires_after
-            request.ahead = min(self._round_trip, _MOST_AHEAD)
+            request.allowance = min(self._round_trip, _MOST_ALLOWANCE)
+        request.ahead = 0 if request.rate else self._alarm.ahead
         return request
 
     def _most_rows(self, destination: Destination) -> int:
@@ -249,7 +251,7 @@ class Dispatcher:
         for each in self._lanes.values() if was_crowded else [state]:
             self._set_alarm(each)
         if state.last.is_behind:
-            self._alarm.snooze(0)
+            self._alarm.hurry()
         self._changed.set()
         self._on_settled(delivery)
 

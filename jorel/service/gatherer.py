@@ -14,8 +14,9 @@ from jorel.core.envelope import Envelope
 from jorel.core.gathering import GATHER, YIELDS_FOR, Gathered, first_due
 from jorel.core.receipts import Origin
 from jorel.core.routing import Routed
+from jorel.core.times import SECOND
 from jorel.core.watermark import LagMeter
-from jorel.service.alarm import BEAT, Alarm, beat_of
+from jorel.service.alarm import BEAT, Alarm
 from jorel.service.storage import Storage
 from jorel.store.commit import Committed
 from jorel.store.db.clock import elapsed
@@ -29,6 +30,7 @@ _COMMITS_AT_ONCE = 3  # one is worked out while Postgres stores another and comm
 _COMMIT_BYTES = 16_000_000
 _LEAST_COMMIT_BYTES = 100_000
 _QUICK_COMMIT = 1.0
+_PRESSED_FOR = 5 * SECOND
 
 
 class _TimedOut(Exception):
@@ -49,10 +51,15 @@ class Gatherer:
         self._storage, self._routes, self._origin, self._on_committed = storage, routes, origin, on_committed
         self._groups: list[_Group] = []  # those that are not yet stored, oldest first
         self._open: _Group | None = None  # the one that input can still join
-        self._last_closed = -GATHER
+        self._last_added, self._pressed_until = -GATHER, 0
         self._committing = asyncio.Semaphore(_COMMITS_AT_ONCE)  # leaves connections for the rest
         self._commit_bytes = _COMMIT_BYTES
         self._meter = LagMeter(secrets.randbits(62)) if origin.can_lag else None
+
+    @property
+    def is_pressed(self) -> bool:
+        """Whether input has lately been due almost as soon as it came."""
+        return elapsed() < self._pressed_until
 
     def add(self, part: Routed, names: set[str | bytes], *, may_wait: bool) -> asyncio.Task[None]:
         """Returns the task that stores it. Parts with a name in common are stored in the order in which they came."""
@@ -60,12 +67,15 @@ class Gatherer:
             self._close(self._open)
         group = self._open or self._start()
         group.gathered.add(part, names)
+        self._last_added = elapsed()
         if group.gathered.is_enough:
             self._close(group)
         elif not may_wait:
             group.alarm.set(0)
         elif (due := first_due(part.effects, self._routes.windows)) is not None:
             group.alarm.set(due - BEAT)
+            if due < self._storage.now() + GATHER:
+                self._pressed_until = elapsed() + _PRESSED_FOR
         return group.stored
 
     async def wait_for_room(self) -> None:
@@ -87,8 +97,8 @@ class Gatherer:
 
     def _start(self) -> _Group:
         group = self._open = _Group(Alarm(self._storage.now))
-        # Its first input may have been in the source since the beat of the last group's.
-        group.alarm.set(self._storage.now() + beat_of(self._last_closed) + GATHER - elapsed())
+        # Its first input may have been in the source since the last was taken.
+        group.alarm.set(self._storage.now() + self._last_added + GATHER - elapsed())
         group.stored = asyncio.create_task(self._store(group))
         group.stored.add_done_callback(lambda _: self._forget(group))
         self._groups.append(group)
@@ -96,7 +106,7 @@ class Gatherer:
 
     def _close(self, group: _Group) -> None:
         if group is self._open:
-            self._open, self._last_closed = None, elapsed()
+            self._open = None
             group.alarm.set(0)
 
     def _forget(self, group: _Group) -> None:

@@ -11,7 +11,7 @@ from jorel.core.receipts import Origin
 from jorel.core.routing import Routed, distinct_in_order, named_keys, route_batch
 from jorel.core.shares import Share, shares_of
 from jorel.core.steps.base import StepContext
-from jorel.service.alarm import Alarm
+from jorel.service.alarm import BEAT, Alarm
 from jorel.service.gatherer import Gatherer, as_dead_letter
 from jorel.service.storage import Storage
 from jorel.store.commit import Committed
@@ -19,6 +19,7 @@ from jorel.store.pipelines.route_versions import RouteVersions
 from jorel.threads import in_thread
 
 _PATIENCE = 0.08  # seconds of steps for which a batch keeps the next one from being taken
+_TAKEN_WITHIN = 4 * BEAT  # a trickle is taken on the beat, and seldom needs to begin one
 _BATCHES_IN_HAND = 256  # with those that wait for a slow route
 _BACKLOG_MESSAGES = 500  # after a batch of this many, or this many bytes, the next is taken at once
 _BACKLOG_BYTES = 500_000
@@ -56,7 +57,7 @@ class Ingest:
 
     async def read(self, source: Source) -> None:
         """Runs until the source is closed, and all that it delivered is stored and acked."""
-        beat, gatherer = Alarm(self._storage.now), self._gatherer(source.origin)
+        beat, gatherer = Alarm(self._storage.now, self._storage.beat), self._gatherer(source.origin)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(source.run())
             while await self._room.acquire():
@@ -69,7 +70,9 @@ class Ingest:
                 del batch
                 await self._wait_unless_steps_are_slow(line)
                 if is_trickle:
-                    await beat.next_beat()
+                    beat.patience = BEAT if gatherer.is_pressed else _TAKEN_WITHIN
+                    beat.set(0)
+                    await beat.wait()
 
     async def store(self, origin: Origin, inputs: list[Envelope]) -> None:
         """Returns once their effects are committed."""

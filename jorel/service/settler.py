@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from jorel.core.times import MILLISECOND
-from jorel.service.alarm import Alarm
+from jorel.service.alarm import BEAT, Alarm
 from jorel.service.storage import Storage
 from jorel.store.commit import Committed
 from jorel.store.outbox.settle import Ended, settle
 
-_GATHER = 100 * MILLISECOND  # a crash repeats what was sent within this time
+# A crash repeats what was sent within these two times. The second is for a beat to come by itself.
+_GATHER, _PATIENCE = 90 * MILLISECOND, 60 * MILLISECOND
 _ROWS_AT_ONCE = 4_000
 
 _Waiting = tuple[Ended, asyncio.Future[int]]
@@ -19,13 +20,14 @@ _Waiting = tuple[Ended, asyncio.Future[int]]
 class Settler:
     def __init__(self, storage: Storage, on_committed: Callable[[Committed], None]) -> None:
         self._storage, self.on_committed = storage, on_committed
-        self._alarm = Alarm(storage.now, phase=0)
+        self._alarm = Alarm(storage.now, storage.beat)
         self._waiting: list[_Waiting] = []
         self._last = 0
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             while True:
+                self._alarm.patience = _PATIENCE
                 await self._alarm.wait()
                 waiting, self._waiting, self._last = self._waiting, [], self._storage.now()
                 for group in _groups(waiting):
@@ -35,11 +37,14 @@ class Settler:
         """Returns how long the lease's lane now backs off for."""
         backoff = asyncio.Future[int]()
         self._waiting.append((ended, backoff))
-        self._alarm.set(0 if soon else min(self._last, self._storage.now()) + _GATHER)
+        self._alarm.set(min(self._last, self._storage.now()) + _GATHER)
+        if soon:
+            self.hurry()
         return await backoff
 
     def hurry(self) -> None:
         if self._waiting:
+            self._alarm.patience = BEAT
             self._alarm.set(0)
 
     async def _settle(self, group: list[_Waiting]) -> None:

@@ -9,6 +9,7 @@ import structlog
 
 from jorel.core.times import SECOND
 from jorel.outage import Outage
+from jorel.service.alarm import Beat
 from jorel.store.db.connections import Database, DiskFull, Transaction, Unavailable
 from jorel.store.stats import Tally
 
@@ -28,7 +29,7 @@ class Storage:
 
     def __init__(self, database: Database) -> None:
         self.database = database
-        self.now = database.clock.now
+        self.now, self.beat = database.clock.now, Beat()
         self.put_off: Counter[Tally] = Counter()  # changes to the tallies that wait for room on the disk
         self._outage = Outage("Postgres")
         self._failed = self._answered = time.monotonic()

@@ -38,7 +38,9 @@ class Timers:
         input_first: InputFirst,
     ) -> None:
         self.at_rest = asyncio.Event()  # clear during the first turn of a beat
-        self._alarm, self._since = Alarm(storage.now, phase=0), _NEVER
+        # A window that ends by the clock would take the last of its members for late ones.
+        looks_ahead = all(step.kind.timed_by_due for step in routes.pipeline.windows.values())
+        self._alarm, self._since = Alarm(storage.now, storage.beat, looks_ahead=looks_ahead), _NEVER
         self._storage, self._routes, self._on_committed = storage, routes, on_committed
         self._limit = _KEYS_A_TURN
         self._fire = partial(firing.fire_due, patience=Patience(), input_first=input_first)
@@ -79,7 +81,7 @@ class Timers:
             for result in await asyncio.gather(self._catch_up(since), self._catch_up(since), return_exceptions=True):
                 if result:
                     raise result
-            self._alarm.snooze(0)
+            self._alarm.hurry()
         elif turn.lag:
             self._alarm.snooze(_WHILE_HELD)
         self._limit = min(2 * self._limit, _KEYS_A_TURN)
@@ -97,7 +99,7 @@ class Timers:
             self._on_committed(moved)
 
     async def _turn(self, since: int) -> Turn:
-        turn = await self._storage.run_often(self._fire, self._routes, self._limit, since, self._lag)
+        turn = await self._storage.run_often(self._fire, self._routes, self._limit, since, self._lag, self._alarm.ahead)
         self._lag = turn.lag
         self._on_committed(turn.committed)
         return turn

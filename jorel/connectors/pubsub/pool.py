@@ -7,8 +7,7 @@ connection, so that none waits behind another's bytes.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -28,6 +27,7 @@ class Connection:
     calls: int = 0
     heard: float = field(default_factory=time.monotonic)  # when it last answered, or else was opened
     retired: bool = False  # it takes no more calls, and is closed after its last
+    methods: dict[str, Any] = field(default_factory=dict)
 
 
 class Pool:
@@ -51,32 +51,38 @@ class Pool:
         """As on a gRPC channel."""
 
         async def call(request: Any, **options: Any) -> Any:
-            async with self.connection_for(method) as connection:
-                began = time.monotonic()
-                try:
-                    response = await connection.channel.unary_unary(method, serialize)(request, **options)
-                except grpc.aio.AioRpcError as error:
-                    if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-                        self.replace_if_silent(connection, began)
-                    raise
+            connection, began = self.take(method), time.monotonic()
+            try:
+                if method not in connection.methods:
+                    connection.methods[method] = connection.channel.unary_unary(method, serialize)
+                response = await connection.methods[method](request, **options)
                 connection.heard = time.monotonic()
                 return response
+            except grpc.aio.AioRpcError as error:
+                if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+                    self.replace_if_silent(connection, began)
+                raise
+            finally:
+                await self.give_back(connection)
 
         return call
 
-    @asynccontextmanager
-    async def connection_for(self, method: str) -> AsyncIterator[Connection]:
+    def take(self, method: str) -> Connection:
         """One with room for this call."""
         purpose = _PURPOSES.get(method.rpartition("/")[2], "acks")
-        usable = (each for each in self._connections if each.purpose == purpose and not each.retired)
-        if not (connection := next((each for each in usable if each.calls < _MAX_CALLS), None)):
+        for connection in self._connections:
+            if connection.purpose == purpose and not connection.retired and connection.calls < _MAX_CALLS:
+                break
+        else:
             self._connections.append(connection := Connection(self._connect(), purpose))
         connection.calls += 1
-        try:
-            yield connection
-        finally:
-            connection.calls -= 1
-            await self._close_retired()
+        return connection
+
+    async def give_back(self, connection: Connection) -> None:
+        connection.calls -= 1
+        while done := [each for each in self._connections if each.retired and not each.calls]:
+            self._connections.remove(done[0])
+            await done[0].channel.close()
 
     def replace_if_silent(self, connection: Connection, since: float) -> None:
         """For a call that has had no answer since then. A dropped route gives no error, so that is the only sign."""
@@ -90,8 +96,3 @@ class Pool:
         # The others go too, or each might cost a timeout of its own. Their calls in flight go on.
         for each in self._connections:
             each.retired = True
-
-    async def _close_retired(self) -> None:
-        while done := next((each for each in self._connections if each.retired and not each.calls), None):
-            self._connections.remove(done)
-            await done.channel.close()

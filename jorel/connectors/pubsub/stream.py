@@ -2,9 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import suppress
 from typing import Any
+
+from grpc.aio import EOF
 
 from jorel.connectors.pubsub.pool import Connection
 from jorel.connectors.pubsub.wire import (
@@ -68,35 +70,36 @@ class Stream:
         """Half-closes the stream, so that what the server has already sent can still be read."""
         self._closing.set()
 
-    async def responses(self) -> AsyncGenerator[tuple[list[Envelope], list[str], int], None]:
-        """Messages, their ack ids and their size in bytes. Raises RpcError, which is how most streams end."""
-        async with self._channel.connection_for(_METHOD) as connection:
-            pull = connection.channel.stream_stream(_METHOD, StreamingPullRequest.SerializeToString)
-            call = pull(metadata=routing_header("subscription", self._first.subscription))
-            writer = asyncio.create_task(self._write(call, connection))
-            try:
-                async for raw in call:
-                    self.heard = connection.heard = time.monotonic()
-                    self.answered = True
-                    response = StreamingPullResponse.FromString(raw)
-                    if response.HasField("subscription_properties"):
-                        exactly_once = response.subscription_properties.exactly_once_delivery_enabled
-                        self.deadline = EXACTLY_ONCE_ACK_DEADLINE if exactly_once else ACK_DEADLINE
-                    if response.received_messages:
-                        yield *_decode(response), len(raw)
-                    else:
-                        self._answers_pings = True
-            except RpcError as error:
-                if "timeout" in (error.details() or "") and error.code() == Code.UNAVAILABLE:  # of gRPC's own pings
-                    self._channel.replace_if_silent(connection, self.heard)
+    async def responses(self) -> AsyncGenerator[tuple[Sequence[Any], int], None]:
+        """Received messages, and their size in bytes. Raises RpcError, which is how most streams end."""
+        connection = self._channel.take(_METHOD)
+        pull = connection.channel.stream_stream(_METHOD, StreamingPullRequest.SerializeToString)
+        call = pull(metadata=routing_header("subscription", self._first.subscription))
+        writer = asyncio.create_task(self._write(call, connection))
+        try:
+            while (raw := await call.read()) is not EOF:
+                self.heard = connection.heard = time.monotonic()
+                self.answered = True
+                response = StreamingPullResponse.FromString(raw)
+                if response.HasField("subscription_properties"):
+                    exactly_once = response.subscription_properties.exactly_once_delivery_enabled
+                    self.deadline = EXACTLY_ONCE_ACK_DEADLINE if exactly_once else ACK_DEADLINE
+                if received := response.received_messages:
+                    yield received, len(raw)
+                else:
+                    self._answers_pings = True
+        except RpcError as error:
+            if "timeout" in (error.details() or "") and error.code() == Code.UNAVAILABLE:  # of gRPC's own pings
+                self._channel.replace_if_silent(connection, self.heard)
+            raise
+        except asyncio.CancelledError:
+            # gRPC reports the writer's own `call.cancel()` in the same way as a cancelled task.
+            if (task := asyncio.current_task()) and task.cancelling():
                 raise
-            except asyncio.CancelledError:
-                # gRPC reports the writer's own `call.cancel()` in the same way as a cancelled task.
-                if (task := asyncio.current_task()) and task.cancelling():
-                    raise
-            finally:
-                writer.cancel()
-                call.cancel()
+        finally:
+            writer.cancel()
+            call.cancel()
+            await self._channel.give_back(connection)
 
     async def _write(self, call: Any, connection: Connection) -> None:
         # A write fails once the stream has ended, and then the reader has the reason.
@@ -130,9 +133,10 @@ async def _within(seconds: float, wait: Callable[[], Any]) -> None:
         await asyncio.wait_for(wait(), seconds)
 
 
-def _decode(response: Any) -> tuple[list[Envelope], list[str]]:
+def decode(response: Sequence[Any]) -> tuple[list[Envelope], list[str]]:
+    """Its messages, and their ack ids."""
     messages, ack_ids = [], []
-    for received in response.received_messages[:]:
+    for received in response[:]:
         message = received.message
         attributes, stamp = message.attributes, message.publish_time
         published = stamp.seconds * 1_000_000 - (-stamp.nanos // 1_000)

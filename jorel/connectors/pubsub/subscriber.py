@@ -4,11 +4,13 @@ import asyncio
 import time
 import uuid
 from collections import deque
+from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
+from typing import Any
 
 from jorel.connectors.pubsub.acks import Acks
-from jorel.connectors.pubsub.stream import ACK_DEADLINE, MAX_BYTES, MAX_MESSAGES, Stream
+from jorel.connectors.pubsub.stream import ACK_DEADLINE, MAX_BYTES, MAX_MESSAGES, Stream, decode
 from jorel.connectors.pubsub.wire import Channel, Code, RpcError, describe
 from jorel.core.envelope import Envelope
 from jorel.core.receipts import PUBSUB_DRIFT, Origin
@@ -34,10 +36,10 @@ _ADVICE = {
 
 @dataclass(eq=False, slots=True)
 class _Response:
-    messages: list[Envelope]
-    ack_ids: list[str]
+    received: Sequence[Any]  # until it is taken, since decoding many together costs less
     size: int
     extended: float
+    ack_ids: Sequence[str] = ()  # once it is taken
 
 
 @dataclass(slots=True)
@@ -90,9 +92,9 @@ class Subscriber:
         batch, size = Batch([], []), 0
         while self._queue and (not size or _fits(self._queue[0], len(batch.messages), size)):
             response = self._queue.popleft()
-            batch.messages += response.messages
+            (messages, response.ack_ids), response.received = decode(response.received), ()
+            batch.messages += messages
             batch.responses.append(response)
-            response.messages = []
             size += response.size
         return batch
 
@@ -144,11 +146,11 @@ class Subscriber:
         self._streams.add(stream)
         try:
             async with aclosing(stream.responses()) as responses:
-                async for messages, ack_ids, size in responses:
+                async for received, size in responses:
                     self._outage.ended()
                     self._deadline = stream.deadline
-                    self._hold(_Response(messages, ack_ids, size, stream.heard))
-                    del messages
+                    self._hold(_Response(received, size, stream.heard))
+                    del received
                     # Only a server that ignores flow control, as Google's emulator does, gets this far over.
                     while self._is_over(2 * len(self._streams)):
                         stream.paused = True
@@ -198,7 +200,7 @@ class Subscriber:
     def _hold(self, response: _Response) -> None:
         self._queue.append(response)
         self._held[response] = None
-        self._held_messages += len(response.ack_ids)
+        self._held_messages += len(response.received)
         self._held_bytes += response.size
         self._bytes_read += response.size
         self._changed.set()
@@ -212,8 +214,10 @@ class Subscriber:
 
 
 def _fits(response: _Response, count: int, size: int) -> bool:
-    return count + len(response.messages) <= BATCH_MESSAGES and size + response.size <= BATCH_BYTES
+    return count + len(response.received) <= BATCH_MESSAGES and size + response.size <= BATCH_BYTES
 
 
 def _ack_ids(responses: list[_Response]) -> list[str]:
-    return [ack_id for response in responses for ack_id in response.ack_ids]
+    return [
+        ack_id for response in responses for ack_id in response.ack_ids or [each.ack_id for each in response.received]
+    ]

@@ -1,6 +1,7 @@
 """Pub/Sub's raw protobuf types, and a channel to it."""
 
 import os
+from functools import lru_cache
 from typing import TypeAlias
 from urllib.parse import quote
 
@@ -56,6 +57,7 @@ def open_channel(emulator_host: str | None = None, *, endpoint: str | None = Non
     return Pool(lambda: Transport.create_channel(endpoint or Transport.DEFAULT_HOST, credentials, options=_OPTIONS))
 
 
+@lru_cache(maxsize=4096)
 def routing_header(field: str, resource: str) -> tuple[tuple[str, str]]:
     """Google's front end picks the region by this header."""
     return (("x-goog-request-params", f"{field}={quote(resource)}"),)

@@ -61,6 +61,7 @@ async def fire_due(
     limit: int,
     since: int = 0,
     lag: int = 0,
+    ahead: int = 0,
     *,
     waits: bool = False,
     patience: Patience | None = None,
@@ -80,13 +81,14 @@ async def fire_due(
         """,
         pipeline,
         since,
-        until := tx.now - lag,
+        until := tx.now - lag + ahead,
         1 if waits else limit,
     )
     if waits:
         tx.write("SET LOCAL lock_timeout = DEFAULT")
     # Asked once the keys are locked, so that it covers whichever batch last wrote them.
-    watermark = (await watermarks.watermark(tx, pipeline)).at
+    found = await watermarks.watermark(tx, pipeline)
+    watermark = found.reach(ahead)
     rows = [KeyRow(*row) for row in await tx.answer(due) if row[-1] <= watermark]
     if rows and tx.now - (rows[-1].wake or 0) < YIELDS_FOR:
         rows = [row for row in rows if not input_first(row.key, row.wake or 0)]
@@ -103,8 +105,10 @@ async def fire_due(
     )
     await tx.commit()
     [(committed.wake, handed_over)] = await tx.answer(following)
-    passed_over = committed.wake is not None and committed.wake < ((rows and rows[0].wake) or min(watermark, until))
-    return Turn(committed, len(rows), committed.wake if passed_over else None, handed_over, tx.now - watermark)
+    passed_over = committed.wake is not None and committed.wake < (
+        (rows and rows[0].wake) or min(found.at, until - ahead)
+    )
+    return Turn(committed, len(rows), committed.wake if passed_over else None, handed_over, tx.now - found.at)
 
 
 async def commit_handovers(tx: Transaction, routes: RouteVersions) -> Committed | None:

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from jorel.core.key_state import KeyState, KeyStates
+from jorel.core.times import MILLISECOND
 from jorel.store import dead_letters
 from jorel.store.db.arrays import bigints, byteas, tids
 from jorel.store.db.codec import Damaged, decode_state, encode
@@ -16,6 +17,7 @@ from jorel.store.keys import members
 KEY_COLUMNS = "key, tidsend(ctid), state, wake"
 
 _BLANK = encode(KeyState())
+_SOON = 100 * MILLISECOND  # further than a turn looks ahead
 
 
 class KeyRow(Struct, gc=False):
@@ -53,7 +55,7 @@ class LockedKeys(KeyStates):
     def save(self, key: bytes, state: KeyState) -> None:
         wake = state.wake
         # A wake that has moved later is left for the timer to find, because an update that moves no index is cheap.
-        if wake is not None and (row := self.rows.get(key)) and row.wake is not None and self._now < row.wake < wake:
+        if wake is not None and (row := self.rows.get(key)) and self._now + _SOON < (row.wake or 0) < wake:
             wake = row.wake
         self._saved[key] = _Saved(encode(state), wake, None if state.queues else self._dedup_clock)
         del self[key]

@@ -22,6 +22,7 @@ from jorel.store.outbox import due, leases
 from jorel.store.outbox.due import DueRow, Search
 from jorel.store.outbox.lanes import Lane, LaneKind
 from jorel.store.outbox.leases import Lease
+from jorel.store.outbox.rows import time_in
 
 LEASE_BYTES = 3_000_000  # with protobuf's framing, always within one request
 _SQUEEZED_BYTES = 100_000  # what a lane may still take once the room is used up
@@ -46,7 +47,8 @@ class Request:
     since: int  # rows that fell due before this are known to be taken
     rows: int
     rate: Rate | None = None
-    ahead: int = 0  # how much of the rate's coming allowance to take, which would lapse during a slow claim
+    ahead: int = 0  # how long before their time rows may be leased
+    allowance: int = 0  # how much of the rate's coming time to take, which would lapse during a slow claim
     expires_after: int | None = None
     sweep: bytes | None = None  # these two are from the lane's last claim
     lag: int = 0
@@ -103,7 +105,8 @@ async def _lock(
     asked = {route: tx.ask(_NEXT_SEND, *route) for route in limited}
     searches = []
     for each in requests:
-        searches.append(Search(each.lane, each.since, each.rows, tx.now, tx.now - each.lag, leases_after, each.sweep))
+        until = tx.now + each.ahead
+        searches.append(Search(each.lane, each.since, each.rows, until, until - each.lag, leases_after, each.sweep))
         due.begin(tx, searches[-1])
         if each.lane.kind is not LaneKind.PLAIN:
             watermarks.ask(tx, each.lane.pipeline)
@@ -123,7 +126,8 @@ async def _lock(
         else:
             plain = lane.kind is LaneKind.PLAIN
             watermark = Watermark(tx.now) if plain else await watermarks.watermark(tx, lane.pipeline)
-            search.watermark = min(search.watermark, watermark.at) if search.head else watermark.at
+            reach = watermark.reach(request.ahead)
+            search.watermark = min(search.watermark, reach) if search.head else reach
             search.rows = min(search.rows, retries.CALLS_TO_BLAME_ALL) if failures else search.rows
             lanes.append(_Open(request, search, watermark, failures))
     return lanes, next_sends
@@ -137,6 +141,8 @@ def _choose(tx: Transaction, lane: _Open, room: int, next_sends: _NextSends) -> 
     fitting = len(taken)
     if taken and tx.now - taken[-1].due < YIELDS_FOR:
         taken = list(takewhile(lambda row: not (row.key and request.input_first(row.key, row.due)), taken))
+    if request.ahead:  # one with an ordering key would get in front of a row that is stored meanwhile
+        taken = list(takewhile(lambda row: not row.has_ordering_key or time_in(row.sort_key) <= tx.now, taken))
     # A row that the watermark holds is past due, and yet it is not worth asking for at once.
     held = search.next_due is not None and watermark.at < search.next_due <= tx.now
     waits = held if search.more is None else not search.found
@@ -167,10 +173,10 @@ def _keep_to_rate(tx: Transaction, lease: Lease, request: Request, next_sends: _
     """Cuts the lease to what the route's rate limit allows now. Returns how long the rest must wait."""
     assert request.rate
     route, wanted = (lease.lane.pipeline, lease.lane.route), len(lease.rows)
-    allowed, next_send = request.rate.take(wanted, next_sends[route], tx.now, request.ahead)
+    allowed, next_send = request.rate.take(wanted, next_sends[route], tx.now, request.allowance)
     lease.rows, lease.rate = lease.rows[:allowed], request.rate
     lease.first_send = next_send - request.rate.time_for(allowed)
     if allowed:
         next_sends[route] = next_send
         tx.write("UPDATE routes SET next_send = %s WHERE pipeline = %s AND name = %s", next_send, *route)
-    return max(next_send - request.ahead - tx.now, 1) if allowed < wanted else 0
+    return max(next_send - request.allowance - tx.now, 1) if allowed < wanted else 0

@@ -22,8 +22,8 @@ _LOOKAHEAD = 20_000  # rows of an ordered lane that one search reads
 _END = b"\xff"
 
 _COLUMNS = """
-    sort_key, due, octet_length(message), coalesce(attempts, 0), key, tidsend(address),
-    CASE WHEN octet_length(message) <= wanted.bytes THEN message END
+    sort_key, due, octet_length(message), coalesce(attempts, 0), key, due.order_group IS DISTINCT FROM series,
+    tidsend(address), CASE WHEN octet_length(message) <= wanted.bytes THEN message END
 """
 # The first rows that lie in some stretches of a lane.
 _IN_STRETCHES = f"""
@@ -40,11 +40,11 @@ _IN_STRETCHES = f"""
 """
 _IN_GROUPS = f"""
     SELECT wanted.search, wanted.order_group, {_COLUMNS}
-    FROM (SELECT unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s))
-        AS wanted (search, lane, rows, bytes, order_group),
+    FROM (SELECT unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s))
+        AS wanted (search, lane, rows, bytes, until, order_group),
     LATERAL (
         SELECT *, ctid AS address FROM outbox
-        WHERE lane = wanted.lane AND order_group = wanted.order_group AND due <= %s
+        WHERE lane = wanted.lane AND order_group = wanted.order_group AND due <= wanted.until
         ORDER BY due, position, substr(sort_key, 9) LIMIT wanted.rows
     ) due
 """
@@ -70,6 +70,7 @@ class DueRow(Struct, gc=False):
     size: int
     attempts: int  # that have failed
     key: bytes | None
+    has_ordering_key: bool
     address: bytes
     message: bytes | None
 
@@ -81,7 +82,7 @@ class Search:
     lane: Lane
     since: int  # starting here spares a scan of the index's dead head
     rows: int
-    now: int
+    until: int  # the present, or a little after it
     watermark: int  # keyed rows that are due after this wait
     leases_after: int
     sweep: bytes | None  # how far the search for order groups behind a crowded one has got
@@ -168,7 +169,7 @@ def _ask_for_groups(tx: Transaction, search: Search, after: bytes, besides: list
         _FREE_GROUPS,
         lane=search.lane.id,
         after=after,
-        now=sort_key_before(search.now + 1),
+        now=sort_key_before(search.until + 1),
         watermark=search.watermark,
         besides=bigints(besides),
         expires=search.leases_after,
@@ -187,9 +188,9 @@ def _ask_for_rows(tx: Transaction, searches: Sequence[Search], groups: dict[int,
     wanted: list[tuple[int, ...]] = []
     for number, its_groups in groups.items():
         search = searches[number]
-        about = number, search.lane.id, search.rows // max(len(its_groups), 1), search.bytes_each
+        about = number, search.lane.id, search.rows // max(len(its_groups), 1), search.bytes_each, search.until
         wanted += [(*about, group) for group in its_groups]
-    return tx.ask(_IN_GROUPS, *map(bigints, zip(*wanted, strict=True)), tx.now) if wanted else None
+    return tx.ask(_IN_GROUPS, *map(bigints, zip(*wanted, strict=True))) if wanted else None
 
 
 def _keep_runs(search: Search, rows: list[DueRow]) -> None:

@@ -14,6 +14,7 @@ from jorel.store.db.codec import clean
 from jorel.store.db.connections import Transaction
 from jorel.store.keys.rows import lock_keys
 from jorel.store.outbox import lanes
+from jorel.store.outbox.due import FEW_ROWS
 from jorel.store.outbox.lanes import Lane, LaneKind
 from jorel.store.outbox.leases import Lease
 from jorel.store.outbox.rows import ADDRESSES, NewWork, add_work, time_in
@@ -25,6 +26,11 @@ _FIRST_LEFT = """
         SELECT sort_key FROM outbox WHERE lane = leased.lane AND sort_key BETWEEN first AND last
         ORDER BY sort_key LIMIT 1
     ) FROM (SELECT unnest(%s), unnest(%s), unnest(%s)) AS leased (lane, first, last)
+"""
+_FIRST_BEHIND = """
+    SELECT leased.lane, min((
+        SELECT due FROM outbox WHERE lane = leased.lane AND order_group = leased.order_group ORDER BY due LIMIT 1
+    )) FROM (SELECT unnest(%s), unnest(%s)) AS leased (lane, order_group) GROUP BY 1
 """
 
 
@@ -112,21 +118,28 @@ async def _remove(tx: Transaction, ended: Sequence[Ended]) -> tuple[set[bytes], 
     lane_ids: list[int] = []
     sort_keys: list[bytes] = []
     stretches: list[tuple[Lane, bytes, bytes]] = []
+    groups: set[tuple[int, int]] = set()
     work: NewWork = {}
     for each in ended:
         lane, rows = each.lease.lane, each.lease.rows
         sort_keys += [rows[index].sort_key for index in (*each.result.sent, *each.dead)]
         lane_ids += [lane.id] * (len(sort_keys) - len(lane_ids))
-        if lane.kind is LaneKind.ORDERED or not rows:  # more rows may have waited behind its groups
-            add_work(work, {lane: min([row.due for row in rows], default=each.lease.claimed)})
-        else:  # a row may have gone back, or have been stored within the stretch since the claim
+        if lane.kind is not LaneKind.ORDERED and rows:  # a row may have gone back, or have been stored in its stretch
             stretches.append((lane, rows[0].sort_key, rows[-1].sort_key))
+        elif 0 < len(rows) <= FEW_ROWS:  # more rows may have waited behind its groups
+            groups.update([(lane.id, row.group) for row in rows])
+        else:  # a claim costs less than looking behind so many
+            add_work(work, {lane: min([row.due for row in rows], default=each.lease.claimed)})
     removed = tx.ask(_REMOVE, bigints(lane_ids), byteas(sort_keys))
+    behind = tx.ask(_FIRST_BEHIND, *map(bigints, zip(*groups, strict=True))) if groups else None
     if stretches:
         plain, firsts, lasts = zip(*stretches, strict=True)
         left = await tx.rows(_FIRST_LEFT, bigints([lane.id for lane in plain]), byteas(firsts), byteas(lasts))
         for lane, (first,) in zip(plain, left, strict=True):
             add_work(work, {lane: time_in(first)} if first else {})
+    by_id = {each.lease.lane.id: each.lease.lane for each in ended}
+    for lane_id, due in await tx.answer(behind) if behind else ():
+        add_work(work, {} if due is None else {by_id[lane_id]: due})
     return {sort_key for (sort_key,) in await tx.answer(removed)}, work
 
 
