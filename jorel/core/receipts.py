@@ -14,9 +14,8 @@ It files each input under a shard of its id, and reads only those shards and the
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
-from itertools import groupby
-from operator import itemgetter
-from typing import NamedTuple
+from itertools import compress, groupby, starmap
+from typing import Any, NamedTuple
 from zlib import crc32
 
 from jorel.core.envelope import Envelope, hashed_number, id_of
@@ -31,6 +30,7 @@ _DETAIL = struct.Struct("!IH")  # the low bits of the publish time, and a checks
 _LOW_BITS = (1 << 32) - 1
 
 _Detail = tuple[int, int]
+Cell = tuple[int, int, int]  # a period, with a first and a last shard
 
 
 class Origin(NamedTuple):
@@ -54,6 +54,7 @@ class Receipts:
     def __init__(self, inputs: Sequence[Envelope], drift: int) -> None:
         self._inputs, self._drift = inputs, drift
         self._ids = [hashed_number(id_of(message.position)) for message in inputs]
+        self._distinct = set(self._ids)
         self._details = [
             (
                 message.publish_time & _LOW_BITS,
@@ -64,8 +65,7 @@ class Receipts:
         self._periods = [message.publish_time >> _PERIOD_BITS for message in inputs]
         self._has_shards = len(set(self._periods)) > _MOST_PERIODS
 
-    def to_read(self) -> list[tuple[int, int, int]]:
-        """Periods, each with a first and a last shard."""
+    def to_read(self) -> list[Cell]:
         firsts = [(message.publish_time - self._drift) >> _PERIOD_BITS for message in self._inputs]
         lasts = [(message.publish_time + self._drift) >> _PERIOD_BITS for message in self._inputs]
         if not self._has_shards:
@@ -75,9 +75,12 @@ class Receipts:
         cells.update([(period, _NO_SHARD) for period in {*firsts, *lasts}])
         return [(period, shard, shard) for period, shard in sorted(cells)]
 
+    def shares_an_id(self, filed: Iterable[set[int]]) -> bool:
+        return not all(map(self._distinct.isdisjoint, filed))
+
     def repeats(self, filed: Iterable[Row]) -> set[bytes]:
         """The positions of the inputs that repeat one in these rows, or an earlier one of the batch."""
-        ids = set(self._ids)
+        ids = self._distinct
         seen: dict[int, list[_Detail]] = defaultdict(list)
         for row in filed:
             if not ids.isdisjoint(row.ids):
@@ -95,11 +98,15 @@ class Receipts:
 
     def to_file(self, repeats: Set[bytes]) -> Iterator[Row]:
         shards = [number & _LAST_SHARD for number in self._ids] if self._has_shards else [_NO_SHARD] * len(self._ids)
-        entries = zip(self._periods, shards, self._ids, self._details, self._inputs, strict=True)
-        fresh = [each for each in entries if each[-1].position not in repeats]
-        for (period, shard), alike in groupby(fresh, itemgetter(0, 1)):
-            _, _, ids, details, _ = zip(*alike, strict=True)
-            yield Row(period, shard, list(ids), b"".join([_DETAIL.pack(*detail) for detail in details]))
+        columns: list[list[Any]] = [list(zip(self._periods, shards, strict=True)), self._ids, self._details]
+        if repeats:
+            is_fresh = [message.position not in repeats for message in self._inputs]
+            columns = [list(compress(column, is_fresh)) for column in columns]
+        (places, ids, details), start = columns, 0
+        for (period, shard), alike in groupby(places):
+            end = start + len(list(alike))
+            yield Row(period, shard, ids[start:end], b"".join(starmap(_DETAIL.pack, details[start:end])))
+            start = end
 
     def _is_same(self, one: _Detail, other: _Detail) -> bool:
         apart = min((one[0] - other[0]) & _LOW_BITS, (other[0] - one[0]) & _LOW_BITS)

@@ -22,6 +22,7 @@ from jorel.store.commit import Committed
 from jorel.store.db.clock import elapsed
 from jorel.store.db.connections import STALL_SECONDS, BrokenQuery, Transaction, first_line
 from jorel.store.ingest.batches import ingest
+from jorel.store.ingest.receipts import RecentReceipts
 from jorel.store.pipelines.route_versions import RouteVersions
 
 log = structlog.get_logger()
@@ -55,6 +56,7 @@ class Gatherer:
         self._committing = asyncio.Semaphore(_COMMITS_AT_ONCE)  # leaves connections for the rest
         self._commit_bytes = _COMMIT_BYTES
         self._meter = LagMeter(secrets.randbits(62)) if origin.can_lag else None
+        self._recent = RecentReceipts()
 
     @property
     def is_pressed(self) -> bool:
@@ -149,7 +151,7 @@ class Gatherer:
             if tried and time.monotonic() - tried > STALL_SECONDS and len(routed.inputs) > 1:
                 raise _TimedOut
             tried = time.monotonic()
-            return await ingest(tx, self._routes, self._origin, routed, self._meter)
+            return await ingest(tx, self._routes, self._origin, routed, self._meter, self._recent)
 
         started = time.monotonic()
         async with self._committing:

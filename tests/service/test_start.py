@@ -80,7 +80,7 @@ async def test_a_database_that_is_away_at_start_is_waited_for_and_logged_once(wo
 
 async def test_a_statement_that_cannot_run_stops_the_replica_and_costs_no_message(world):
     replica = await world.start("default: {topic-name: out}")
-    world.sql("ALTER TABLE receipts RENAME entries TO other")
+    world.sql("ALTER TABLE receipts RENAME details TO other")
     await world.send(message("kept", delay=0))
     assert await replica.exited() == 1
     assert "cannot run one of Jor-El's statements" in replica.output

@@ -11,6 +11,7 @@ from itertools import starmap
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import psycopg
+import structlog
 from psycopg.conninfo import conninfo_to_dict
 
 from jorel.core.times import SECOND
@@ -20,6 +21,8 @@ from jorel.store.db.pool import Pool
 from jorel.store.db.revision import SCHEMA
 from jorel.store.db.wire import Connection, Row, Statement
 from jorel.threads import in_thread
+
+log = structlog.get_logger()
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -191,7 +194,6 @@ class Database:
         self.pool, self.clock = Pool(connection_options(url)), Clock()
         self._stand_in = clock
         self._slots = asyncio.Semaphore(connections)
-        self._known: set[object] = set()
 
     def with_allowance(self, connections: int) -> "Database":
         """For work that may use this many connections more, from the same pool."""
@@ -231,8 +233,8 @@ class Database:
             while True:
                 connection = await self.pool.take()
                 if not connection.used:
-                    self._known.clear()  # this may be a database restored from an earlier time
-                tx = Transaction(connection, self._known, self._read_clock, often and self.pool.can_prepare)
+                    self.pool.known = set()  # this may be a database restored from an earlier time
+                tx = Transaction(connection, self.pool.known, self._read_clock, often and self.pool.can_prepare)
                 try:
                     if waits_for_begin or not connection.used:
                         await tx.begun()
@@ -263,6 +265,8 @@ class Database:
         with suppress(psycopg.Error):
             await connection.exchange([Statement("ROLLBACK")], _BEGIN_SECONDS)
         if isinstance(error, psycopg.errors.DuplicatePreparedStatement | psycopg.errors.InvalidSqlStatementName):
+            if self.pool.can_prepare:
+                log.warning("the pooler loses prepared statements, so queries cost more; PgBouncer 1.21 can keep them")
             self.pool.can_prepare = False
             return True
         if is_stale := bool(connection.used and not tx.has_begun and not connection.is_idle):

@@ -34,6 +34,7 @@ class Pool:
         self._busy: set[Connection] = set()
         self._line, self._freed = asyncio.Lock(), asyncio.Event()
         self._waiting = 0
+        self.known: set[object] = set()  # see `Transaction.known`
         self.can_prepare = True  # until a pooler is found to lose prepared statements
         self._refused = self._ask_at = -math.inf
 

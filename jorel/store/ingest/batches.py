@@ -6,17 +6,22 @@ from jorel.core.watermark import LagMeter
 from jorel.store.commit import Committed, commit
 from jorel.store.db.connections import Transaction
 from jorel.store.ingest import watermarks
-from jorel.store.ingest.receipts import StoredReceipts, claim_dedup_ids
+from jorel.store.ingest.receipts import RecentReceipts, StoredReceipts, claim_dedup_ids
 from jorel.store.pipelines.route_versions import RouteVersions
 
 
 async def ingest(
-    tx: Transaction, routes: RouteVersions, origin: Origin, routed: Routed, meter: LagMeter | None = None
+    tx: Transaction,
+    routes: RouteVersions,
+    origin: Origin,
+    routed: Routed,
+    meter: LagMeter | None = None,
+    recent: RecentReceipts | None = None,
 ) -> Committed:
     """`meter` is for a subscription, whose input can come long after its publish time."""
     pipeline = routes.pipeline
     receipts = StoredReceipts(pipeline, origin, Receipts(routed.inputs, origin.drift))
-    redelivered = await receipts.look_up(tx)
+    redelivered = await receipts.look_up(tx, recent or RecentReceipts())
     taken = await claim_dedup_ids(tx, pipeline, routed.dedup_claims(redelivered))
     committed = await commit(tx, pipeline.name, routed.fresh_effects(redelivered, taken), routes.windows)
     if meter and (times := [each.publish_time for each in routed.inputs if each.position not in redelivered]):
