@@ -100,9 +100,9 @@ async def _reach(tx: Transaction, name: KeyName, control: Control) -> _Reach:
     pipeline, message_type, other_types = await _complete(tx, name)
     key = key_named(pipeline, message_type, name.id)
     mark = Mark(key, position(tx.now, OPERATOR), 0, control)
+    events, _ = await history.latest(tx, pipeline, key, key, _EVENTS_READ)  # slow, so before any lock
     held = await lock_keys(tx, pipeline, {key})
     waiting, outputs = await lock_outputs(tx, key, mark.position)
-    events, _ = await history.latest(tx, pipeline, key, key, _EVENTS_READ)
     found = Controlled(
         pipeline=pipeline,
         id=name.id,

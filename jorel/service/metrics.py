@@ -20,7 +20,7 @@ from jorel.core.watermark import Cause
 from jorel.operations.status import PipelineStatus, RouteStatus, Status, status
 from jorel.service.replica import Replica
 from jorel.store.commit import Committed
-from jorel.store.db.connections import Database, Unavailable
+from jorel.store.db.connections import BrokenQuery, Database, Unavailable
 from jorel.store.stats import LATENESS_BOUNDS_MS
 
 _READ_WITHIN_SECONDS = 1.0
@@ -90,7 +90,7 @@ class Metrics:
     async def _read(self) -> Status | None:
         try:
             return await status(self._database)
-        except Unavailable:
+        except (Unavailable, BrokenQuery):  # the tables may be yet to be made or upgraded
             return None
 
     def _observe(self, committed: Committed) -> None:

@@ -8,7 +8,7 @@ from jorel.core.message import Message
 from jorel.core.receipts import PUBSUB_DRIFT, Receipts
 from tests.support.timeline import START
 
-END_OF_A_PERIOD = (START >> 24) + 1 << 24
+END_OF_A_PERIOD = (START >> 21) + 1 << 21
 times = st.integers(END_OF_A_PERIOD - 2 * PUBSUB_DRIFT, END_OF_A_PERIOD + 2 * PUBSUB_DRIFT)
 ids = st.sampled_from(["1", "2", "11", "1011", "2011"])
 contents = st.sampled_from([Message(b"a"), Message(b"b"), Message(b"a", {"n": "1"}), Message(b"a", {"n": "2"})])
@@ -21,4 +21,4 @@ def test_an_input_repeats_another_by_the_one_rule_in_any_batch_and_across_period
     earlier, later = published(*first), published(*second)
     expected = {later.position} if same else set()
     assert Receipts([later], drift).repeats(Receipts([earlier], drift).to_file(set())) == expected
-    assert Receipts([earlier, later], drift).repeats({}) == expected
+    assert Receipts([earlier, later], drift).repeats([]) == expected

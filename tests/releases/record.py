@@ -18,6 +18,7 @@ from jorel.core.times import SECOND, parse_instant
 from jorel.dev.cluster import Cluster
 from jorel.dev.programs import find_programs
 from jorel.store import tallies
+from jorel.store.history import packing
 from jorel.store.ingest import bookmarks, schedules
 from jorel.store.keys import firing
 from jorel.store.outbox import lanes
@@ -51,6 +52,9 @@ async def fill(url, folder):
     )
     await store.run_until(THEN)
     await store.run(tallies.fold, 0)
+    store.now += pipeline.trace_window  # so that a pack is due
+    await store.run(packing.pack, pipeline)
+    store.now = THEN
     await store.receive(
         [
             message("plain \0 é", jorel_dedup_id="taken"),

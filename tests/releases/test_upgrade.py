@@ -112,7 +112,9 @@ async def test_an_upgrade_shows_its_progress_and_goes_on_after_an_interruption(w
     assert 0 < left < count
 
     again = await world.jorel("migrate")
-    assert (again.code, again.err) == (0, f"Upgrading the tables, open windows: {left:,} of {left:,}\n")
+    windows, receipts = again.err.splitlines()
+    assert (again.code, windows) == (0, f"Upgrading the tables, open windows: {left:,} of {left:,}")
+    assert receipts.startswith("Upgrading the tables, receipts: ")
     await world.start(PYTHONPATH=str(ROOT))
     assert (await world.jorel("flush", "--route", "last")).code == 0
     outputs = await world.outputs("last", count)

@@ -1,5 +1,6 @@
 """A stored row that cannot be decoded is set aside with its bytes, and stops nothing else."""
 
+import psycopg
 import pytest
 
 from jorel.core.bookmark import Bookmark
@@ -86,14 +87,11 @@ async def test_handovers_go_on_past_a_damaged_one(store):
     assert await set_aside(store) == [BAD]
 
 
-async def test_damaged_receipts_are_replaced(store):
+async def test_postgres_refuses_receipts_that_could_not_be_read(store):
     await store.start(pipeline(route("no")))
     await store.receive([published("id-01", 500)])
-    await damage(store, "receipts", "entries")
-    for _ in range(2):
-        await store.receive([published("id-02", 500)])
-    assert sorted(output.data for output in await store.play([])) == [b"id-01", b"id-02"]
-    assert await set_aside(store) == [BAD]
+    with pytest.raises(psycopg.errors.CheckViolation):
+        await damage(store, "receipts", "details")
 
 
 async def test_tallies_are_added_up_past_a_damaged_change(store):
