@@ -38,6 +38,8 @@ class Envelope(Struct, array_like=True, gc=False):
     fired: int = 0  # when its window fired
     flushed: bytes = b""  # the position of the last flush that its window obeyed
     exempt: bytes = b""  # controls up to this position do not reach it
+    # This is set only by a send.
+    rate_group: int | None = None  # shared by the outputs that have one value of their route's rate-limit-by
 
     @property
     def message_id(self) -> str:

@@ -26,6 +26,7 @@ class Route:
     has_delay_step: bool = False
     may_block: bool = False  # whether its steps can take long, and so run in a thread
     rate: Rate | None = None
+    rate_is_per_group: bool = False  # it applies to each `Envelope.rate_group`, and not to the whole route
     expires_after: int | None = None
     max_attempts: int | None = None
 

@@ -84,6 +84,7 @@ def _build_route(
         has_delay_step=any(step.delay for step in flattened(spec.steps)),
         may_block=builder.may_block,
         rate=spec.rate_limit,
+        rate_is_per_group=bool(spec.rate_limit_by),
         expires_after=spec.expires_after,
         max_attempts=spec.max_attempts,
     )

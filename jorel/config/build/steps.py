@@ -47,6 +47,7 @@ class StepBuilder:
         self._expands = False  # whether a step built so far does, which covers all those after a window
 
     def route_steps(self, spec: DefaultRoute) -> list[Step]:
+        self._rate_limit_by, self.may_block = spec.rate_limit_by, bool(spec.rate_limit_by)
         last: list[Step] = (
             [self._labelled(self._send(self._topics(spec.topic_name)), "topic-name")] if spec.topic_name else []
         )
@@ -108,7 +109,7 @@ class StepBuilder:
 
     def _send(self, destinations: list[Destination]) -> Send:
         self.destinations = dict.fromkeys(destinations) | self.destinations
-        return Send(destinations)
+        return Send(destinations, self._rate_limit_by)
 
     def _remote(self, spec: RemoteSpec, rest: Rest) -> Remote:
         number = len(self.remotes)

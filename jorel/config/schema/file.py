@@ -14,7 +14,7 @@ from pydantic import (
 
 from jorel.config.reading.allow import Allow
 from jorel.config.schema.connectors import SinkSpec, SourceSpec
-from jorel.config.schema.expressions import Condition
+from jorel.config.schema.expressions import Condition, Key
 from jorel.config.schema.schedules import ScheduleSpec
 from jorel.config.schema.steps import StepSpec, flattened
 from jorel.config.schema.tests import ConfigTest
@@ -62,6 +62,8 @@ class DefaultRoute(Section):
 
     rate_limit: RateLimit | None = None
     """The most outputs to publish, over all replicas, such as 100/s. The excess waits."""
+    rate_limit_by: Key | None = None
+    """CEL over each output. The rate-limit then applies to each of its values by itself."""
     expires_after: Period | None = None
     """An output this far past its due time becomes a dead letter instead of going out stale."""
     max_attempts: PositiveInt | None = None
@@ -81,6 +83,13 @@ class DefaultRoute(Section):
             if sends_or_windows and sends_or_windows[-1].window:
                 raise ValueError("nothing sends the last window's output: add a send after it, or a topic-name")
         return self
+
+    @field_validator("rate_limit_by")
+    @classmethod
+    def _needs_a_limit(cls, value: Any, info: ValidationInfo) -> Any:
+        if info.data.get("rate_limit", True) is None:
+            raise ValueError("has no effect without a rate-limit")
+        return value
 
     @field_validator("max_wait", "max_count", "max_bytes", "format")
     @classmethod

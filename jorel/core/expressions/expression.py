@@ -10,12 +10,14 @@ from msgspec import Raw
 
 from jorel.core.envelope import Envelope
 from jorel.core.expressions.budget import MAX_MADE_BYTES, TOO_MUCH, Budget, weight
-from jorel.core.expressions.editor import MessageEditor, Path, as_json, parsed
+from jorel.core.expressions.editor import MessageEditor, Path, as_json, as_text, parsed
 from jorel.core.expressions.metering import SPENDS, metered
 from jorel.core.expressions.reasons import OPTIONAL, compile_reason, failure_reason
 from jorel.core.expressions.source import code_of, with_ordered_maps
 from jorel.core.failure import StepFailed
 from jorel.core.json_text import REPLACEMENT, to_json
+from jorel.core.limits import attribute_flaw
+from jorel.core.message import AGGREGATION_ID
 from jorel.core.times import from_datetime, parse_due, parse_instant, to_datetime
 
 if TYPE_CHECKING:
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 _VARIABLE = re.compile(r"(?<![\w])(attributes|data|is_json|text|publish_time|ordering_key)\b")
 _FIELD = re.compile(r"\bdata\b(?:\.([A-Za-z_]\w*+)(?!\s*\())?")
 _PLAIN_PATH = re.compile(r"""[a-z_]+(\.[A-Za-z_]\w*|\[\d+\]|\["[^"\\]*"\]|\['[^'\\]*'\])*""")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
 _ROUNDING = re.compile(r"math\.(round|floor|ceil|trunc)\b")
 _ARITHMETIC = re.compile(r"[-+*/]")
 _NEEDS_ORIGINALS = re.compile(r"toJson|fromJson|_keysInOrder|_written")
@@ -83,6 +86,21 @@ class Expression:
         if type(value := self.of(message)) is not bool:
             raise StepFailed(f"{self.source!r} is neither true nor false")
         return value
+
+    def name_for(self, message: Envelope, setting: str) -> str:
+        """Its value as text that can be an attribute's. 7, 7.0 and "7" give the same."""
+        try:
+            value = self.of(message)
+        except StepFailed as failure:
+            raise StepFailed(f"{setting}: {failure.reason}") from None
+        if value in (None, "") or isinstance(value, dict | list):
+            raise StepFailed(f"{setting} {self.source!r} is empty, or is not a single value")
+        text = as_text(value)
+        if type(value) is not str and (whole := _WHOLE_NUMBER.fullmatch(text)):
+            text = whole[1]
+        if flaw := attribute_flaw(AGGREGATION_ID, text):
+            raise StepFailed(f"{setting} {self.source!r} is too long: {flaw}")
+        return text
 
     def instant(self, message: Envelope, since: int | None = None) -> int:
         """An event's time, or with `since` a due time. That may be a duration after it, and a bare number is one."""

@@ -41,7 +41,7 @@ class WindowStep(Step):
         plain = not (self.every or self.periodically)
         self.latest_only = plain and self.kind.timed_by_due and isinstance(self.reducer, Last)
         self.limited = bool(self.kind.limited or self.every or self.reducer.capacity)  # else it never fills or refuses
-        self.may_block = isinstance(self.reducer, PluginReducer) or not all(isinstance(s, Send) for s in self.then)
+        self.may_block = isinstance(self.reducer, PluginReducer) or not all(map(_is_quick, self.then))
 
     def run(self, batch: list[Envelope], context: StepContext) -> list[Envelope]:
         alone, arrivals = [], context.effects.arrivals
@@ -122,6 +122,10 @@ class WindowStep(Step):
         _, value = self.reducer.fold(None, [member])
         [reduced], _ = self.reducer.emit(member.message, value, Trigger.DUE)
         return self.output(reduced, window, Trigger.DUE, member.message.due, b"")
+
+
+def _is_quick(step: Step) -> bool:
+    return isinstance(step, Send) and not step.rate_limit_by
 
 
 def _tick_after(time: int, interval: int) -> int:
