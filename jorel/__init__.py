@@ -32,7 +32,7 @@ _HOMES = {
     "DeadLetter": "jorel.core.effects",
     "Engine": "jorel.simulator.engine",
     "Result": "jorel.simulator.engine",
-    "Sent": "jorel.simulator.outbox",
+    "Sent": "jorel.simulator.sent",
     "Message": "jorel.core.message",
     "migrates_settings": "jorel.core.plugin_versions",
     "migrates_state": "jorel.core.plugin_versions",
@@ -51,7 +51,7 @@ if TYPE_CHECKING:
     from jorel.core.plugin_versions import migrates_settings, migrates_state
     from jorel.core.plugins import ReducerPlugin, SinkPlugin, SourcePlugin, StepPlugin
     from jorel.simulator.engine import Engine, Result
-    from jorel.simulator.outbox import Sent
+    from jorel.simulator.sent import Sent
 else:
 
     def __getattr__(name: str) -> object:

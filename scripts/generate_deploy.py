@@ -162,7 +162,7 @@ def generate(options: argparse.Namespace) -> Path:
     """Checks everything before it writes anything."""
     output: Path = options.output
     config, files = load_config(options.config), mounted_files(options)
-    subscriptions = [each.subscription for each in config.all.values() if each.subscription]
+    subscriptions = [path for each in config.all.values() for path in each.inputs]
     documents = {f"{each['kind'].lower()}.yaml": each for each in patches(options, subscriptions)}
     documents["kustomization.yaml"] = kustomization(options, list(files), list(documents))
     script = output / "run_deployment.sh"

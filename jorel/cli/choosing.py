@@ -14,6 +14,9 @@ Chosen = Annotated[
     str | None,
     typer.Option("--pipeline", "-p", metavar="NAME|FILE", help="One of the config's, or a managed pipeline's file."),
 ]
+SubscriptionName = Annotated[
+    str | None, typer.Option("--subscription", "-s", metavar="NAME", help="An ingress subscription; the first by default.")
+]
 
 
 def is_path(pipeline: str | None) -> bool:

@@ -19,7 +19,7 @@ def check(config: ConfigPath = DEFAULT_CONFIG, pipeline: Chosen = None) -> None:
         for route in each.pipeline.routes:
             others = [str(destination) for destination in route.destinations if not isinstance(destination, Topic)]
             sends = ", ".join([*route.topics, *sorted(others)])
-            rows.append([each.name, route.name, ", ".join(route.types) or None, sends])
+            rows.append([each.name, route.name, ", ".join(route.types) or None, sends if route.steps else "(dropped)"])
     print(f"{printable(pipeline if is_path(pipeline) else config)} is valid.")
     skip = len(chosen) == 1
     print_table(["pipeline", "route", "message-type", "topics"][skip:], [row[skip:] for row in rows])

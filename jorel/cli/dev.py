@@ -126,11 +126,12 @@ def _greet(config: "Config", host: str, url: str | None, link: str) -> None:
     lines = [f"Jor-El is running, in project {config.project_id}. Ctrl-C stops it.", ""]
     for each in config.all.values():
         lines += [f"  pipeline {each.name}"] * (len(config.all) > 1)
-        lines += [f"  in   {short_name(each.ingress_topic)}"] * bool(each.subscription)
+        for path, topic in each.inputs.items():
+            lines.append(f"  in   {short_name(topic)}" + f", by subscription {short_name(path)}" * (len(each.inputs) > 1))
         for topic in output_topics(each):
             lines.append(f"  out  {short_name(topic)}, with subscription {short_name(subscription_on(each, topic))}")
     lines += ["", "Watch it in your browser:", "", f"  {link}"]
-    if config.subscription:  # or `publish` has no topic to send to
+    if config.inputs:  # or `publish` has no topic to send to
         lines += ["", "In another terminal, in this folder:", "", "  jorel publish hello --delay 5"]
     lines += [
         "",

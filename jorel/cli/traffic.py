@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jorel.cli.choosing import Chosen, all_pipelines, one_pipeline
+from jorel.cli.choosing import SubscriptionName, Chosen, all_pipelines, one_pipeline
 from jorel.cli.options import DEFAULT_CONFIG, AsJson, ConfigPath
 from jorel.cli.terminal import parse_attributes, print_json, printable
 from jorel.errors import JorelError
@@ -40,6 +40,8 @@ def publish(
     pairs: Annotated[list[str] | None, typer.Option("--attribute", "-a", help="NAME=VALUE; may be repeated.")] = None,
     ordering_key: Annotated[str, typer.Option(help="Pub/Sub's ordering key.")] = "",
     file: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="Read the body from here.")] = None,
+    repeat: Annotated[str | None, typer.Option(help="The jorel-repeat: a cron line or a duration.")] = None,
+    subscription: SubscriptionName = None,
     config_path: ConfigPath = DEFAULT_CONFIG,
     pipeline: Chosen = None,
 ) -> None:
@@ -52,13 +54,14 @@ def publish(
     from jorel.core import message as names
     from jorel.dev.traffic import send
 
-    config = one_pipeline(config_path, pipeline)
+    config, path = one_pipeline(config_path, pipeline).reader_of(subscription)
     named = {
         names.DELAY: delay,
         names.DELIVER_AT: deliver_at,
         names.MESSAGE_TYPE: message_type,
         names.AGGREGATION_ID: aggregation_id,
         names.CONTROL: control,
+        names.REPEAT: repeat,
     }
     attributes = parse_attributes(pairs or []) | {name: value for name, value in named.items() if value is not None}
     message = names.Message(_body(data, file), attributes, ordering_key)
@@ -71,13 +74,12 @@ def publish(
     if flaw:
         raise JorelError(f"Pub/Sub would refuse this message: {flaw}")
 
-    async def run() -> None:
+    async def run() -> str:
         async with open_channel(endpoint=Settings().pubsub_endpoint) as channel:
-            await send(channel, config, [message])
+            return await send(channel, config, [message], subscription)
 
-    asyncio.run(run())
-    print(f"Published to {config.ingress_topic}")
-    _warn_of_dead_letter(config.pipeline, message)
+    print(f"Published to {asyncio.run(run())}")
+    _warn_of_dead_letter(config.pipeline, message, path)
 
 
 def _body(data: str, file: Path | None) -> bytes:
@@ -91,13 +93,13 @@ def _body(data: str, file: Path | None) -> bytes:
         return source.read(MAX_REQUEST_BYTES + 1)
 
 
-def _warn_of_dead_letter(pipeline: "Pipeline", message: "Message") -> None:
+def _warn_of_dead_letter(pipeline: "Pipeline", message: "Message", subscription: str) -> None:
     from jorel.core.envelope import published
     from jorel.core.routing import route_batch
     from jorel.core.steps.base import StepContext
 
     now = time.time_ns() // 1000
-    [routed] = route_batch(pipeline, [published(message, now, "0")], StepContext(now))
+    [routed] = route_batch(pipeline, [published(message, now, "0", subscription)], StepContext(now))
     for letter in routed.effects.dead:
         print(f"With this config it becomes a dead letter: {printable(letter.reason)}", file=sys.stderr)
 

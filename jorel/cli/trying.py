@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from jorel.cli.choosing import Chosen, one_pipeline
+from jorel.cli.choosing import Chosen, SubscriptionName, one_pipeline
 from jorel.cli.options import DEFAULT_CONFIG, AsJson, ConfigPath
 from jorel.cli.terminal import parse_attributes, print_json, printable
 
@@ -21,7 +21,7 @@ _MAX_LISTED = 10  # messages that one step passes on
 
 @commands.command("try")
 def try_(
-    config: ConfigPath = DEFAULT_CONFIG, pipeline: Chosen = None, attribute: Attributes = None, as_json: AsJson = False
+    config: ConfigPath = DEFAULT_CONFIG, pipeline: Chosen = None, attribute: Attributes = None, subscription: SubscriptionName = None, as_json: AsJson = False
 ) -> None:
     """Run JSON lines from standard input through the config, and show what each step does.
 
@@ -30,7 +30,7 @@ def try_(
     from jorel.simulator.trying import try_lines
 
     events, failed = [], False
-    for event in try_lines(one_pipeline(config, pipeline), sys.stdin.buffer, parse_attributes(attribute or [])):
+    for event in try_lines(one_pipeline(config, pipeline), sys.stdin.buffer, parse_attributes(attribute or []), subscription):
         if event["event"] == "error":
             failed = True
             print(printable(f"line {event['line']}: {event['reason']}"), file=sys.stderr)

@@ -3,9 +3,11 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,7 @@ from jorel.config.reading.graph import (
     pipeline_sections,
     sink_problems,
     source_problems,
+    subscription_problems,
 )
 from jorel.config.reading.problems import Problem, routing_problems, schema_problems
 from jorel.config.schema.file import ConfigFile, PipelineSpec
@@ -50,21 +53,36 @@ class Config:
         return self.file.project_id or self.root.project_id
 
     @property
-    def subscription(self) -> str:
-        """Empty for a pipeline that reads none."""
-        given = self.file.ingress_subscription
-        return resource_path(self.project_id, "subscription", given) if given else ""
+    def inputs(self) -> dict[str, str]:
+        """Each subscription that it reads, with its topic. By default no two share one, or all would get everything."""
+        subscriptions = self.pipeline.subscriptions
+        names = self.file.ingress_topic or [each.rpartition("/")[2] for each in subscriptions]
+        if not self.file.ingress_topic and len(subscriptions) == 1:
+            names = ["ingress-topic" if self.name == DEFAULT_PIPELINE else f"ingress-topic-{self.name}"]
+        topics = [resource_path(self.project_id, "topic", name) for name in names]
+        return dict(zip(subscriptions, cycle(topics)))
+
+    def subscription_named(self, name: str | None) -> str:
+        """With no name it is the first, or empty for a pipeline that reads none."""
+        paths = self.pipeline.subscriptions
+        if name is None:
+            return paths[0] if paths else ""
+        if (path := resource_path(self.project_id, "subscription", name)) not in paths:
+            hint = nearest(name, self.file.ingress_subscription or []) if paths else "it reads none"
+            raise JorelError(f"pipeline {self.name!r} reads no subscription {name[:100]!r}: {hint}")
+        return path
+
+    def reader_of(self, name: str | None) -> tuple["Config", str]:
+        """The file's pipeline that reads the subscription, and its path. With no name it is this one's first."""
+        for other in [self, *self.all.values()] if name else ():
+            with suppress(JorelError):
+                return other, other.subscription_named(name)
+        return self, self.subscription_named(name)
 
     def named(self, pipeline: str) -> "Config":
         if pipeline not in self.all:
             raise JorelError(f"the config has no pipeline {pipeline!r}: {nearest(pipeline, list(self.all))}")
         return self.all[pipeline]
-
-    @property
-    def ingress_topic(self) -> str:
-        """By default each pipeline has its own, or all would get every message."""
-        given = self.name == DEFAULT_PIPELINE or "ingress_topic" in self.file.model_fields_set
-        return resource_path(self.project_id, "topic", self.file.ingress_topic + ("" if given else f"-{self.name}"))
 
     @property
     def default_topics(self) -> list[str]:
@@ -109,6 +127,8 @@ def parse_config(source: bytes | str, name: str = "config") -> Config:
         built = build_pipeline(pipeline, spec.project_id or file.project_id, spec)
         configs[pipeline] = Config(file, spec, built, partial(_line, document, at), configs)
         problems += loop_problems(configs[pipeline], at)
+    for pipeline, (at, _) in sections.items():
+        problems += problems_in_tests(configs[pipeline], at)
     refuse(document, name, problems)
     return configs.get(DEFAULT_PIPELINE) or next(iter(configs.values()))
 
@@ -128,17 +148,26 @@ def refuse(document: Document, name: str, problems: Iterable[Problem]) -> None:
         raise JorelError("\n".join(f"{name}:{line}: {reason}" for line, reason in found))
 
 
-def section_problems(section: Any) -> list[Problem]:
-    problems = [*routing_problems(section), *schedule_problems(section)]
+def section_problems(section: Any, project: Any) -> list[Problem]:
+    problems = [*routing_problems(section), *schedule_problems(section), *subscription_problems(section, project)]
     if isinstance(section, dict) and "source" in section and "ingress-subscription" in section:
         problems.append((("source",), "a pipeline reads either a source or an ingress-subscription, not both"))
     return problems
 
 
 def loop_problems(config: Config, at: Location = ()) -> Iterator[Problem]:
-    if config.subscription and config.pipeline.dead_letter_topic == Topic(config.ingress_topic):
+    if config.pipeline.dead_letter_topic in map(Topic, config.inputs.values()):
         reason = "dead-letter-topic is this pipeline's ingress topic, so dead letters would loop: name another topic"
         yield (*at, "dead-letter-topic"), reason
+
+
+def problems_in_tests(config: Config, at: Location = ()) -> Iterator[Problem]:
+    for number, test in enumerate(config.file.tests):
+        for index, sent in enumerate(test.send):
+            try:
+                config.reader_of(sent.subscription)
+            except JorelError as error:
+                yield (*at, "tests", number, "send", index, "subscription"), str(error)
 
 
 def _line(document: Document, within: Location, location: Location) -> int:
@@ -166,7 +195,7 @@ def _problems_between(file: Any, sections: Sections) -> Iterator[Problem]:
             if file.get(key) is None and not get_close_matches(key, file.keys() - {key}, 1, 0.75):
                 yield (key,), f"{key!r} is missing"
     for at, section in sections.values():
-        yield from (((*at, *location), reason) for location, reason in section_problems(section))
+        yield from (((*at, *location), reason) for location, reason in section_problems(section, file.get("project-id")))
     yield from graph_problems(file, sections)
     yield from sink_problems(file, sections)
     yield from source_problems(file, sections)

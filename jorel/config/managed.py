@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from jorel.config.build.plugin_settings import migrate_settings
 from jorel.config.build.routes import build_pipeline
-from jorel.config.load import Config, document_of, loop_problems, refuse, section_problems
+from jorel.config.load import Config, document_of, loop_problems, problems_in_tests, refuse, section_problems
 from jorel.config.reading.document import Document, as_yaml
 from jorel.config.reading.graph import sends_to, unknown_names
 from jorel.config.reading.problems import schema_problems
@@ -35,7 +35,7 @@ def _checked(document: Document, file: Config, name: str, stored: bool = False) 
     root = file.root
     section: Any = document.value
     refuse(document, name, root.allow.refusals(section))
-    problems = section_problems(section)
+    problems = section_problems(section, root.project_id)
     problems += unknown_names("sink", list(sends_to("sink", (), section)), root.sinks)
     try:
         spec = ManagedSpec.model_validate(section, context=STORED if stored else None)
@@ -46,7 +46,7 @@ def _checked(document: Document, file: Config, name: str, stored: bool = False) 
     pipeline = replace(pipeline, refusals=root.allow.refusals)
     configs: dict[str, Config] = {}
     configs[spec.name] = Config(root, spec, pipeline, document.line, configs)
-    refuse(document, name, loop_problems(configs[spec.name]))
+    refuse(document, name, [*loop_problems(configs[spec.name]), *problems_in_tests(configs[spec.name])])
     return configs[spec.name]
 
 

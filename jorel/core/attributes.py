@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from jorel.core.effects import Control
 from jorel.core.envelope import Envelope
 from jorel.core.limits import is_googles
-from jorel.core.message import AGGREGATION_ID, CONTROL, DELAY, DELIVER_AT, Message
+from jorel.core.message import AGGREGATION_ID, CONTROL, DELAY, DELIVER_AT, REPEAT, Message
 from jorel.core.times import SECOND, TEN_YEARS, is_in_1970, is_number, parse_duration, parse_instant, to_datetime
 
 UNREADABLE = "jorel-unreadable"  # a source's reason for not making a proper message of what it read
@@ -17,6 +17,10 @@ _CONTROLS = {control.value: control for control in Control}
 
 class BadInput(Exception):
     """The reason why an input is a dead letter."""
+
+    def __init__(self, reason: str, route: str = "") -> None:
+        super().__init__(reason)
+        self.route = route
 
 
 def is_reserved(name: str) -> bool:
@@ -78,14 +82,18 @@ def control_of(message: Message | Envelope) -> Control | None:
         known = list(_CONTROLS)
         hint = "".join(f" (did you mean {name!r}?)" for name in get_close_matches(text.lower(), known, 1))
         raise BadInput(f"unknown {CONTROL} {text[:60]!r}{hint}: it can be {', '.join(known)}")
-    if not message.attributes.get(AGGREGATION_ID):
-        raise BadInput(f"{CONTROL} {text!r} needs an {AGGREGATION_ID}{_slip(message.attributes, [AGGREGATION_ID])}")
+    if control is not Control.REPLACE and not message.attributes.get(AGGREGATION_ID):  # a route may give it a key
+        raise no_key(message, f"{CONTROL} {text!r}")
     return control
 
 
+def no_key(message: Message | Envelope, what: str) -> BadInput:
+    return BadInput(f"{what} needs an {AGGREGATION_ID}{_slip(message.attributes, [AGGREGATION_ID])}")
+
+
 def no_time(message: Envelope, route: str) -> BadInput:
-    slip = _slip(message.attributes, [DELAY, DELIVER_AT, CONTROL])
-    return BadInput(f"no {DELAY} or {DELIVER_AT} attribute, and route {route!r} gives no time of its own{slip}")
+    slip = _slip(message.attributes, [DELAY, DELIVER_AT, CONTROL, REPEAT])
+    return BadInput(f"no {DELAY} or {DELIVER_AT} attribute, and route {route!r} gives no time of its own{slip}", route)
 
 
 def _slip(names: Iterable[str], wanted: list[str]) -> str:

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from jorel.core.effects import Control, Effects, Mark, Outcome
 from jorel.core.envelope import Envelope, Reference, time_of
-from jorel.core.key_state import KeyState, next_flush
+from jorel.core.key_state import REPEATS, KeyState, next_flush
 from jorel.core.outputs import Revision, WaitingOutput
 
 Marked = Mapping[bytes, KeyState]  # by key
@@ -47,7 +47,7 @@ def flush_windows(state: KeyState, route: str | None, position: bytes, now: int)
     queues = [
         queue
         for queue in state.queues
-        if route in (None, queue.route) and queue.oldest < position and queue.flush < position
+        if route in (None, queue.route) and max(queue.oldest, queue.flush) < position and queue.grouping != REPEATS
     ]
     for queue in queues:
         queue.flush = position

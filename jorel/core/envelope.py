@@ -40,6 +40,7 @@ class Envelope(Struct, array_like=True, gc=False):
     exempt: bytes = b""  # controls up to this position do not reach it
     # This is set only by a send.
     rate_group: int | None = None  # shared by the outputs that have one value of their route's rate-limit-by
+    subscription: str = ""  # the path of the one that an input came from
 
     @property
     def message_id(self) -> str:
@@ -58,10 +59,10 @@ class Reference(Struct, gc=False):
     due: int
 
 
-def published(message: Message, publish_time: int, message_id: str) -> Envelope:
+def published(message: Message, publish_time: int, message_id: str, subscription: str = "") -> Envelope:
     """The message as an input."""
     at = position(publish_time, message_id)
-    return Envelope(message.data, dict(message.attributes), message.ordering_key, publish_time, at)
+    return Envelope(message.data, dict(message.attributes), message.ordering_key, publish_time, at, subscription=subscription)
 
 
 def position(publish_time: int, message_id: str = "") -> bytes:

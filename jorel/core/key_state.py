@@ -22,6 +22,8 @@ MAX_QUEUES = 50_000  # on one key, since every batch that names the key reads an
 PAGE_MEMBERS = 25_000
 PAGE_BYTES = 16_000_000
 
+REPEATS = b"(repeat)"  # the grouping of the queue in which a key's repeat waits
+
 QueueName = tuple[bytes, int]  # its key and its number
 
 
@@ -32,6 +34,7 @@ class Trigger(StrEnum):
     MAX_COUNT = "max-count"
     MAX_BYTES = "max-bytes"
     FLUSH = "flush"
+    UNTIL = "until"
     COUNT = "count"
     PERIOD = "period"
     GAP = "gap"
@@ -160,6 +163,7 @@ class Queue(Struct, array_like=True, gc=False):
     wake: int | None = None  # when the timer must next look at it
     flush: bytes = b""  # the position of an operator's flush of the route
     bounded: bool = False  # its windows fire when they are full, so it need not be reduced to stay small
+    checked: bytes = b""  # no members before this position meet its step's `until`
 
     def look_again(self, at: int) -> None:
         """Leaves it to the timer to work out which windows the members form, once the watermark reaches `at`."""

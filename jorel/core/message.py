@@ -15,6 +15,9 @@ AGGREGATION_ID = "aggregation-id"
 CONTROL = "jorel-control"
 DEDUP_ID = "jorel-dedup-id"
 OUTPUT_ID = "jorel-id"
+REPEAT = "jorel-repeat"
+TIMEZONE = "jorel-timezone"
+TICK = "jorel-tick"
 
 
 class Message(Struct, gc=False):

@@ -1,4 +1,4 @@
-"""From a batch of inputs to its effects: read each one's attributes, match its routes, time it, and run the steps."""
+"""From a batch of inputs to its effects: sort them into routes, and run the steps."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Set
@@ -12,15 +12,15 @@ from jorel.core.effects import Control, DeadLetter, Effects, Mark, Outcome
 from jorel.core.envelope import Envelope, digest, key_of
 from jorel.core.failure import StepFailed
 from jorel.core.limits import wire_size
+from jorel.core.matching import keyed, sort_into_routes
 from jorel.core.message import AGGREGATION_ID, CONTROL, DEDUP_ID, DELAY, MESSAGE_TYPE
 from jorel.core.pipeline import Pipeline, Route
 from jorel.core.steps.base import Overgrown, StepContext, isolated, run_steps
 from jorel.core.steps.send import Send
+from jorel.core.windows.repeat import RepeatWindow
 
 _DEDUP_SCOPE = (DEDUP_ID, MESSAGE_TYPE, CONTROL)
 _ROW_BYTES = 200  # what a stored message takes apart from its content
-# Looking up an enum's member is slow, and these are needed for every control.
-_REPLACE, _CONTROL = Control.REPLACE, Outcome.CONTROL
 
 
 @dataclass(slots=True)
@@ -76,7 +76,7 @@ def route_batch(pipeline: Pipeline, inputs: list[Envelope], context: StepContext
 
     def dead_letter(message: Envelope, failure: StepFailed) -> list[Envelope]:
         route = failure.route if isinstance(failure, _RouteFailed) else ""
-        attempt.effects.dead.append(DeadLetter(keyed(pipeline.name, message), failure.reason, route))
+        attempt.effects.dead.append(DeadLetter(keyed(pipeline, message, route), failure.reason, route))
         return []
 
     try:
@@ -91,13 +91,6 @@ def route_batch(pipeline: Pipeline, inputs: list[Envelope], context: StepContext
     yield from route_batch(pipeline, inputs[len(inputs) // 2 :], context)
 
 
-def keyed(pipeline: str, message: Envelope) -> Envelope:
-    """The input as it came, with the key that its attributes give it."""
-    name = message.attributes.get(AGGREGATION_ID)
-    key = key_of(pipeline, message.attributes.get(MESSAGE_TYPE, ""), name) if name else None
-    return replace(message, key=key)
-
-
 def named_keys(pipeline: str, inputs: list[Envelope]) -> set[bytes]:
     """The keys that the inputs' attributes give them."""
     named = {(each.attributes.get(MESSAGE_TYPE, ""), each.attributes.get(AGGREGATION_ID)) for each in inputs}
@@ -106,13 +99,13 @@ def named_keys(pipeline: str, inputs: list[Envelope]) -> set[bytes]:
 
 def _run_routes(pipeline: Pipeline, inputs: list[Envelope], context: StepContext) -> list[Envelope]:
     effects = context.effects
-    for route, batch in _sort_into_routes(pipeline, inputs, effects).items():
+    for route, batch in sort_into_routes(pipeline, inputs, effects).items():
         earlier_arrivals = len(effects.arrivals)
         try:
             passed = run_steps(route.steps, batch, context)
         except StepFailed as failure:
             raise _RouteFailed(route, str(failure)) from None
-        ends_unsent = bool(passed) and not isinstance(route.steps[-1], Send)
+        ends_unsent = bool(passed) and not (route.steps and isinstance(route.steps[-1], Send))
         dues = _first_dues(route, effects, earlier_arrivals) if ends_unsent or route.has_delay_step else {}
         if dues:
             effects.note(Outcome.RECEIVED, route.name, [replace(m, due=dues.get(m.position, m.due)) for m in batch])
@@ -130,82 +123,31 @@ def _first_dues(route: Route, effects: Effects, earlier_arrivals: int) -> dict[b
     return dict(sorted(((each.position, each.due_after or each.due) for each in stored), reverse=True))
 
 
-def _sort_into_routes(pipeline: Pipeline, inputs: list[Envelope], effects: Effects) -> dict[Route, list[Envelope]]:
-    """Each route's messages, as its first step sees them: with a due time and a key, and nothing reserved."""
-    batches: dict[Route, list[Envelope]] = defaultdict(list)
-    known: dict[str, list[Route]] = {}  # by type, where no condition has a say
-    for message in inputs:
-        attributes, published = message.attributes, message.publish_time
-        message_type, name = attributes.get(MESSAGE_TYPE, ""), attributes.get(AGGREGATION_ID)
-        key = key_of(pipeline.name, message_type, name) if name else None
-        reserved = _reserved_among(*attributes)
-        routes: list[Route] = []
-        try:
-            control = _read_control(message) if reserved and reserved != (DELAY,) else None
-            if key and control and control is not _REPLACE:
-                effects.marks.append(Mark(key, message.position, 0, control))
-                effects.outcomes[_CONTROL, "", control].append(replace(message, key=key))
-                continue
-            routes = known.get(message_type) or _matching(pipeline, message, message_type, known)
-            due = own_due(message) if reserved else None
-            for route in routes if due is None else ():
-                if not route.gives_time:
-                    routes = [route]
-                    raise no_time(message, route.name)
-        except BadInput as error:
-            effects.dead.append(DeadLetter(replace(message, key=key), str(error), routes[0].name if routes else ""))
-            continue
-        if key and control:
-            effects.marks.append(Mark(key, message.position, 0, control))
-        attributes = attributes.copy()
-        for each in reserved:
-            del attributes[each]
-        for route in routes:
-            at = published if due is None else due
-            if route.delay is not None and at < published + route.delay:
-                at = published + route.delay
-            batches[route].append(
-                Envelope(message.data, attributes, message.ordering_key, published, message.position, at, key)
-            )
-    return batches
-
-
-@lru_cache(maxsize=1024)
-def _reserved_among(*names: str) -> tuple[str, ...]:
-    return tuple(filter(is_reserved, names))
-
-
-def _read_control(message: Envelope) -> Control | None:
-    check_readable(message)
-    return control_of(message)
-
-
-def _matching(pipeline: Pipeline, message: Envelope, message_type: str, known: dict[str, list[Route]]) -> list[Route]:
-    """Adds the answer to `known` if it holds for every message of the type."""
-    by_type, routes, by_type_alone = pipeline.routing_by_type, [], True
-    for route in by_type[message_type if message_type in by_type else ""]:
-        if route.when:
-            by_type_alone = False
-            try:
-                if not route.when(message):
-                    continue
-            except StepFailed as failure:
-                raise BadInput(f"when of route {route.name!r}: {failure.reason}") from None
-        routes.append(route)
-        if not route.continues:
-            break
-    routes = routes or [pipeline.default]
-    if by_type_alone:
-        known[message_type] = routes
-    return routes
-
-
 def _dedup_ids(pipeline: Pipeline, inputs: list[Envelope], effects: Effects) -> dict[bytes, bytes]:
     """A dead letter claims none, so that the publisher can send the message again, mended."""
     claimants = [message for message in inputs if DEDUP_ID in message.attributes]
     dead = {letter.envelope.position for letter in effects.dead}
     return {
-        message.position: digest(pipeline.name, *(message.attributes.get(name, "") for name in _DEDUP_SCOPE))
+        message.position: digest(pipeline.name, *_dedup_scope(pipeline, message))
         for message in claimants
         if message.attributes[DEDUP_ID] and message.position not in dead
     }
+
+
+def _dedup_scope(pipeline: Pipeline, message: Envelope) -> list[str]:
+    """An order's id on one topic is no duplicate of that id on another."""
+    scope = [message.attributes.get(name, "") for name in _DEDUP_SCOPE]
+    return [*scope, message.subscription] if message.subscription in pipeline.subscriptions[1:] else scope
+
+
+def repeat_window(pipeline: Pipeline, route: str) -> RepeatWindow:
+    """Where the repeats wait that matched this route when they came."""
+
+    def route_ticks(ticks: list[Envelope], context: StepContext) -> Iterator[Effects]:
+        for routed in route_batch(pipeline, ticks, replace(context, growth=0)):
+            context.growth += routed.stored_bytes()
+            yield routed.effects
+
+    window = RepeatWindow.on(pipeline.name, route, route_ticks)
+    window.may_block, window.expands = pipeline.may_block, any(each.expands for each in pipeline.routes)
+    return window

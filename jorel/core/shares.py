@@ -27,8 +27,7 @@ def shares_of(pipeline: Pipeline, inputs: list[Envelope]) -> list[Share]:
 
 def _by_slow_routes(pipeline: Pipeline, inputs: list[Envelope]) -> list[Share]:
     """Inputs stay together if they have an ordering key or a slow route in common. So do those of one key."""
-    by_type = pipeline.slow_routes_by_type
-    reached = [by_type.get(message.attributes.get(MESSAGE_TYPE, ""), by_type[""]) for message in inputs]
+    reached = [pipeline.candidates(each.subscription, each.attributes.get(MESSAGE_TYPE, "")).slow for each in inputs]
     # Inputs that reach the same routes go as a whole, or two messages of one key could part.
     by_ordering_key: dict[str, set[frozenset[str]]] = defaultdict(set)
     for message, routes in zip(inputs, reached, strict=True):

@@ -22,7 +22,7 @@ def subscription_on(config: Config, topic: str) -> str:
 
 
 def output_topics(config: Config) -> list[str]:
-    return [topic for topic in dict.fromkeys(config.topics) if topic != config.ingress_topic]
+    return [topic for topic in dict.fromkeys(config.topics) if topic not in config.inputs.values()]
 
 
 def subscriptions_named(configs: Collection[Config], names: list[str]) -> list[str]:
@@ -31,20 +31,20 @@ def subscriptions_named(configs: Collection[Config], names: list[str]) -> list[s
     config = next(iter(configs))
     paths = [by_topic.get(name) or resource_path(config.project_id, "subscription", name) for name in names]
     for each in config.all.values():
-        if each.subscription in paths:
-            raise JorelError(f"{short_name(each.subscription)} is Jor-El's input: reading it would take messages away")
+        for path in each.inputs.keys() & paths:
+            raise JorelError(f"{short_name(path)} is Jor-El's input: reading it would take messages away")
     return list(dict.fromkeys(paths or by_topic.values()))
 
 
 def _output_subscriptions(configs: Collection[Config]) -> dict[str, str]:
-    inputs = {each.subscription for config in configs for each in config.all.values()}
+    inputs = {path for config in configs for each in config.all.values() for path in each.inputs}
     topics = {subscription_on(config, topic): topic for config in configs for topic in output_topics(config)}
     return {path: topic for path, topic in topics.items() if path not in inputs}
 
 
 async def create_resources(channel: Channel, configs: Collection[Config]) -> dict[str, bool]:
     """Each resource's path, and whether it is new. One that exists is left as it is."""
-    inputs = {config.subscription: config.ingress_topic for config in configs if config.subscription}
+    inputs = {path: topic for config in configs for path, topic in config.inputs.items()}
     subscriptions = _output_subscriptions(configs) | inputs
     created = {}
     for topic in dict.fromkeys([*inputs.values(), *(topic for config in configs for topic in config.topics)]):

@@ -15,18 +15,17 @@ from jorel.core.message import Message
 from jorel.errors import JorelError
 
 
-async def send(channel: Channel, config: Config, messages: list[Message]) -> None:
-    """Publish to the ingress topic."""
-    if not config.subscription:
+async def send(channel: Channel, config: Config, messages: list[Message], subscription: str | None = None) -> str:
+    """Publish to the topic of an ingress subscription, and return its path."""
+    if not (topic := config.inputs.get(config.subscription_named(subscription))):
         raise JorelError(f"pipeline {config.name!r} reads no subscription: choose one that does with --pipeline")
     publisher = Publisher(channel)
     try:
         for request in limits.requests(messages):
-            await publisher.publish(Topic(config.ingress_topic), request)
+            await publisher.publish(Topic(topic), request)
     except PublishFailed as error:
-        raise JorelError(
-            f"cannot publish to {config.ingress_topic}: {error} (is `jorel dev` running, or has `jorel setup` run?)"
-        ) from None
+        raise JorelError(f"cannot publish to {topic}: {error} (is `jorel dev` running, or has `jorel setup` run?)") from None
+    return topic
 
 
 async def read(channel: Channel, subscription: str, handle: Callable[[list[Message]], None]) -> None:

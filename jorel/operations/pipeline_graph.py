@@ -29,8 +29,7 @@ def mermaid(outlines: Mapping[str, Outline]) -> str:
     edges = []
     for name, outline in outlines.items():
         own = node("pipeline", name)
-        if outline.subscription:
-            edges.append((node("subscription", outline.subscription), own))
+        edges += [(node("subscription", each), own) for each in outline.subscriptions]
         if outline.source:
             edges.append((node("source", f"{name}/{outline.source}"), own))
         for kind, targets in (("pipeline", outline.feeds), ("topic", outline.topics), ("sink", outline.sinks)):

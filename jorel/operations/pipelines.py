@@ -30,6 +30,8 @@ class PipelineView(View):
     attention: str | None
     """Why a replica cannot run it."""
     subscription: str | None
+    """The first of `subscriptions`."""
+    subscriptions: list[str]
     source: str | None
     """The kind of a source that is not a subscription."""
     routes: list[str]
@@ -72,6 +74,7 @@ def view_of(entry: Entry, outline: Outline) -> PipelineView:
         in_file=entry.in_file,
         attention=entry.attention,
         subscription=outline.subscription or None,
+        subscriptions=outline.subscriptions,
         source=outline.source or None,
         routes=list(outline.routes),
         feeds=outline.feeds,

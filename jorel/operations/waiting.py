@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from jorel.core.envelope import Envelope
+from jorel.core.key_state import REPEATS
 from jorel.core.message import AGGREGATION_ID
 from jorel.core.times import to_datetime
 from jorel.operations.inputs import RouteScope
@@ -31,13 +32,13 @@ class WaitingQuery(RouteScope):
 class Waiting(KeyedView):
     """An output, or an open window, which is described by its first message."""
 
-    state: Literal["waiting", "in-flight", "in-window"]
+    state: Literal["waiting", "in-flight", "in-window", "repeating"]
     pipeline: str
     route: str
     topic: str | None
     """None for a window."""
     due: datetime | None
-    """None for a window that only a count or a flush fires."""
+    """A repeat's next tick. None for a window that only a count or a flush fires."""
     aggregation_id: str | None
     """The attribute, or the value of a window's own key."""
     messages: int
@@ -109,7 +110,7 @@ def _window(listed: keys.ListedQueue) -> Waiting:
     if key_text := (queue.window and queue.window.key_text) or (first and (first.summary_of or first).key_text):
         described["aggregation_id"] = key_text
     return Waiting(
-        state="in-window",
+        state="repeating" if queue.grouping == REPEATS else "in-window",
         pipeline=pipeline,
         route=queue.route,
         topic=None,

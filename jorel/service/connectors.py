@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Protocol
 
 from jorel.config import Config
-from jorel.config.schema.connectors import SinkSpec
+from jorel.config.schema.connectors import SinkSpec, SourceSpec
 from jorel.config.settings import Settings
 from jorel.connectors.contracts import Pace, Sender, Source
 from jorel.connectors.pubsub.publisher import Publisher
@@ -28,12 +28,15 @@ class Connectors:
         self._storage, self._feeds = storage, _Feeds(pipelines)
         self._pubsub: Channel | None = None
         self._sinks = {name: self._named_sink(name, spec) for name, spec in config.root.sinks.items()}
-        if any(each.subscription or each.topics for each in config.all.values()):
+        if any(each.inputs or each.topics for each in config.all.values()):
             self._channel()  # so that missing credentials are found at start
 
-    def source_of(self, config: Config) -> Source | None:
-        if not (spec := config.file.source_):
-            return Subscriber(self._channel(), config.subscription) if config.subscription else None
+    def sources_of(self, config: Config) -> list[Source]:
+        if spec := config.file.source_:
+            return [self._other_source(config, spec)]
+        return [Subscriber(self._channel(), path) for path in config.inputs]
+
+    def _other_source(self, config: Config, spec: SourceSpec) -> Source:
         now = self._storage.now
         if spec.jsonl:
             from jorel.connectors.jsonl import JsonLines

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import structlog
 
+from jorel.connectors.contracts import Source
 from jorel.core.effects import DeadLetter, Effects
 from jorel.core.envelope import Envelope
 from jorel.core.gathering import GATHER, YIELDS_FOR, Gathered, first_due
@@ -47,9 +48,10 @@ class _Group:
 
 class Gatherer:
     def __init__(
-        self, storage: Storage, routes: RouteVersions, origin: Origin, on_committed: Callable[[Committed], None]
+        self, storage: Storage, routes: RouteVersions, origin: Origin, others: list[Source], on_committed: Callable[[Committed], None]
     ) -> None:
         self._storage, self._routes, self._origin, self._on_committed = storage, routes, origin, on_committed
+        self._others = others  # the pipeline's other sources
         self._groups: list[_Group] = []  # those that are not yet stored, oldest first
         self._open: _Group | None = None  # the one that input can still join
         self._last_added, self._pressed_until = -GATHER, 0
@@ -151,7 +153,9 @@ class Gatherer:
             if tried and time.monotonic() - tried > STALL_SECONDS and len(routed.inputs) > 1:
                 raise _TimedOut
             tried = time.monotonic()
-            return await ingest(tx, self._routes, self._origin, routed, self._meter, self._recent)
+            # Input that is noted counts as a sign of reading, which must hold for all the pipeline's subscriptions.
+            meter = self._meter if all(each.is_reading for each in self._others) else None
+            return await ingest(tx, self._routes, self._origin, routed, meter, self._recent)
 
         started = time.monotonic()
         async with self._committing:

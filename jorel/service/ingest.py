@@ -49,8 +49,9 @@ class _Routing:
 
 
 class Ingest:
-    def __init__(self, storage: Storage, routes: RouteVersions, on_committed: Callable[[Committed], None]) -> None:
+    def __init__(self, storage: Storage, routes: RouteVersions, sources: list[Source], on_committed: Callable[[Committed], None]) -> None:
         self._storage, self._routes, self._on_committed = storage, routes, on_committed
+        self._sources = sources
         self._line: list[_Routing] = []
         self._gatherers: dict[Origin, Gatherer] = {}
         self._room = asyncio.Semaphore(_BATCHES_IN_HAND)
@@ -89,7 +90,8 @@ class Ingest:
 
     def _gatherer(self, origin: Origin) -> Gatherer:
         if origin not in self._gatherers:
-            self._gatherers[origin] = Gatherer(self._storage, self._routes, origin, self._on_committed)
+            others = [each for each in self._sources if each.origin != origin]
+            self._gatherers[origin] = Gatherer(self._storage, self._routes, origin, others, self._on_committed)
         return self._gatherers[origin]
 
     async def _wait_unless_steps_are_slow(self, line: list[_Routing]) -> None:

@@ -120,7 +120,8 @@ class Metrics:
             lateness.add_metric(names, list(zip(bounds, [*each.within, each.count], strict=True)), each.total / SECOND)
         yield lateness
 
-        sources = [([name], each.source.is_open) for name, each in self._replica.pipelines.items() if each.source]
+        reading = {name: each.sources for name, each in self._replica.pipelines.items() if each.sources}
+        sources = [([name], all(source.is_open for source in its)) for name, its in reading.items()]
         yield _gauge("jorel_source_open", "1 while messages can arrive from the source.", ["pipeline"], sources)
 
         recent = {name: lag for name, (lag, at) in self._lags.items() if time.monotonic() - at < _LAG_KEPT_SECONDS}

@@ -86,7 +86,7 @@ class Replica:
         if self._stopping or not self._started:
             return ["stopping" if self._stopping else "starting"]
         reasons = [] if self.storage.steady_for else ["Postgres does not answer"]
-        sources = [running.source for running in self.pipelines.values() if running.source]
+        sources = [source for running in self.pipelines.values() for source in running.sources]
         # One pipeline's broken source must not take the replica out of service for the others.
         if sources and not any(source.is_open for source in sources):
             reasons.append("no source is open")

@@ -29,11 +29,11 @@ _FOUND_WITHIN = 1_200 * MILLISECOND  # by the timekeeper's poll, once another re
 
 class RunningPipeline:
     def __init__(
-        self, storage: Storage, config: Config, source: Source | None, on_committed: Callable[[Committed], None]
+        self, storage: Storage, config: Config, sources: list[Source], on_committed: Callable[[Committed], None]
     ) -> None:
-        self.config, self.pipeline, self.source = config, config.pipeline, source
+        self.config, self.pipeline, self.sources = config, config.pipeline, sources
         self.routes = RouteVersions(self.pipeline)
-        self.ingest = Ingest(storage, self.routes, self._on_stored)
+        self.ingest = Ingest(storage, self.routes, sources, self._on_stored)
         self.timers = Timers(storage, self.routes, on_committed, self.ingest.comes_first)
         self.is_timekeeper, self._punctual_until = True, 0
         self._storage, self._on_committed = storage, on_committed
@@ -49,28 +49,29 @@ class RunningPipeline:
         await self._storage.run(route_versions.register, self.pipeline)
 
     async def run(self) -> None:
-        """Runs until it is closed, and all that its source delivered is stored and acked."""
+        """Runs until it is closed, and all that its sources delivered is stored and acked."""
         async with asyncio.TaskGroup() as tasks, AsyncExitStack() as ending:
             ending.callback(self.ingest.abandon)
             chores = [
                 tasks.create_task(self.timers.run()),
                 tasks.create_task(run_schedules(self._storage, self.routes, self._on_stored)),
             ]
-            if self.source:
-                await self.ingest.read(self.source)
+            async with asyncio.TaskGroup() as reading:
+                for source in self.sources:
+                    reading.create_task(self.ingest.read(source))
             await self._closed.wait()
             for chore in chores:
                 chore.cancel()
 
     def close(self) -> None:
         self._closed.set()
-        if self.source:
-            self.source.close()
+        for source in self.sources:
+            source.close()
 
     def report(self) -> watermarks.Report:
-        if not self.source:
-            return watermarks.Report(is_reading=True, silence=0)
-        return watermarks.Report(self.source.is_reading, BACKLOG_SILENCE if self.source.origin.can_lag else 0)
+        """The cancel for one subscription's message may be in another, so input is being read only while all are."""
+        can_lag = any(source.origin.can_lag for source in self.sources)
+        return watermarks.Report(all(source.is_reading for source in self.sources), BACKLOG_SILENCE * can_lag)
 
     def _on_stored(self, committed: Committed) -> None:
         soon = committed.now + _FOUND_WITHIN

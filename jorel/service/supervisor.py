@@ -156,7 +156,7 @@ class Supervisor:
             config := await (self._managed(runner.name, runner.version) if runner.version else self._filed(runner))
         ):
             return
-        running = RunningPipeline(self._storage, config, self._connectors.source_of(config), self._on_committed)
+        running = RunningPipeline(self._storage, config, self._connectors.sources_of(config), self._on_committed)
         await running.register()
         if keys := await self._storage.run(plugin_state.migrate, running.routes, runner.thorough):
             log.info("migrated stored state", pipeline=runner.name, keys=keys)

@@ -16,8 +16,7 @@ from jorel.core.envelope import Envelope, published
 from jorel.core.message import Message
 from jorel.core.pipeline import Pipeline
 from jorel.core.times import format_duration, parse_instant
-from jorel.simulator.outbox import Sent
-from jorel.simulator.simulator import Simulator
+from jorel.simulator.network import Network
 
 START = parse_instant("2030-01-01T00:00:00Z")
 _MAX_SHOWN = 2_000  # characters of a value
@@ -39,7 +38,8 @@ def run_test(config: Config, index: int) -> list[str]:
     test = config.file.tests[index]
     results = _results(config, test)
     differences = [[list(_differences(config, each, result)) for result in results] for each in test.expect]
-    paired = _pair([[number for number, found in enumerate(row) if not found] for row in differences])
+    needed_first = sorted(range(len(results)), key=lambda number: results[number].optional)
+    paired = _pair([[number for number in needed_first if not row[number]] for row in differences])
     spare = [number for number in range(len(results)) if number not in paired]
     lines = []
     for place in sorted(set(range(len(test.expect))) - set(paired.values())):
@@ -59,33 +59,40 @@ def run_test(config: Config, index: int) -> list[str]:
 
 
 def _results(config: Config, test: ConfigTest) -> list[_Result]:
-    inputs = [
-        published(Message(each.data.body, each.attributes, each.ordering_key), START + each.at, str(n))
-        for n, each in enumerate(sorted(test.send, key=attrgetter("at")), 1)
-    ]
-    end = START
-    if config.pipeline.schedules:
-        # What ticks leave waiting must not keep the test going, so a run without them says when they stop.
-        unscheduled, _ = _play(replace(config.pipeline, schedules=()), inputs, START)
-        end = max([unscheduled.now, *(START + (each.at or 0) for each in test.expect)])
-    simulator, sent = _play(config.pipeline, inputs, end)
-    return [
-        *(
-            _Result(each.message, each.at - START, each.destination, optional=each.route == COPIES_ROUTE)
-            for each in sent
-        ),
-        *(_Result(letter.message, reason=letter.reason) for letter in simulator.dead),
-    ]
+    # What ticks leave waiting must not keep the test going, so a run without them says when they stop.
+    end = max([test.run_for, *(each.at or 0 for each in test.expect)]) + START
+    network = _play(config, test, max(end, _play(config, test).now))
+    # A test that expects what one pipeline hands to another need not follow it further.
+    expected = {_destination(config, each) for each in test.expect}
+    handed_to = (name for to in expected if to for each in config.all for name, _ in network.readers(each, to))
+    beyond = network.downstream(handed_to) - {config.name}
+    results = []
+    for name, each in network.sent:
+        is_read = any(network.readers(name, each.destination)) and each.destination not in expected
+        optional = is_read or name in beyond or each.route == COPIES_ROUTE
+        results.append(_Result(each.message, each.at - START, each.destination, optional=optional))
+    for name, simulator in network.simulators.items():
+        results += [_Result(each.message, reason=each.reason, optional=name in beyond) for each in simulator.dead]
+    return results
 
 
-def _play(pipeline: Pipeline, inputs: list[Envelope], last_tick: int) -> tuple[Simulator, list[Sent]]:
-    simulator = Simulator(pipeline, START)
-    sent: list[Sent] = []
-    for instant, batch in groupby(inputs, attrgetter("publish_time")):
-        sent += simulator.run_until(instant - 1)
-        simulator.now = instant
-        simulator.receive(batch)
-    return simulator, sent + simulator.run_until(last_tick) + simulator.run_until()
+def _play(config: Config, test: ConfigTest, last_tick: int | None = None) -> Network:
+    network, inputs = Network(config, START, ticks=last_tick is not None), []
+    for number, each in enumerate(sorted(test.send, key=attrgetter("at")), 1):
+        reader, subscription = config.reader_of(each.subscription)
+        message = Message(each.data.body, each.attributes, each.ordering_key)
+        inputs.append((reader.name, published(message, START + each.at, str(number), subscription)))
+    for (name, _), batch in groupby(inputs, lambda each: (each[0], each[1].publish_time)):
+        network.receive(name, [message for _, message in batch])
+    network.run_until(last_tick or network.now)
+    network.finish()
+    return network
+
+
+def _destination(config: Config, expected: Expectation) -> Destination | None:
+    if expected.topic:
+        return Topic(resource_path(config.project_id, "topic", expected.topic))
+    return Feed(expected.pipeline) if expected.pipeline else None
 
 
 def _differences(config: Config, expected: Expectation, result: _Result | None) -> Iterator[tuple[str, str, str]]:
@@ -96,7 +103,7 @@ def _differences(config: Config, expected: Expectation, result: _Result | None) 
         yield "dead-letter", _quoted(expected.dead_letter), _quoted(reason)
     if expected.at is not None and expected.at != found.at:
         yield "at", format_duration(expected.at), format_duration(found.at or 0)
-    if expected.topic and Topic(resource_path(config.project_id, "topic", expected.topic)) != found.destination:
+    if expected.topic and _destination(config, expected) != found.destination:
         yield "topic", expected.topic, went_to
     if expected.pipeline and Feed(expected.pipeline) != found.destination:
         yield "pipeline", expected.pipeline, went_to

@@ -13,7 +13,7 @@ from jorel.core.pipeline import Pipeline
 from jorel.core.steps.base import StepTrace
 from jorel.core.times import from_datetime, to_datetime
 from jorel.errors import JorelError
-from jorel.simulator.outbox import Sent
+from jorel.simulator.sent import Sent
 from jorel.simulator.simulator import Simulator
 
 # A message's id is its batch's number and then one of these, which is far cheaper than formatting each.
@@ -34,7 +34,7 @@ class Engine:
 
     def __init__(self, config: Config, *, start: datetime | None = None, trace: bool = False) -> None:
         self._simulator = Simulator(_for_caller(config.pipeline), _instant(start or datetime.now(UTC)), traces=trace)
-        self._batches = count(1)
+        self._config, self._batches = config, count(1)
 
     @property
     def now(self) -> datetime:
@@ -46,18 +46,22 @@ class Engine:
         times = [each for each in (self._simulator.next_time, self._simulator.next_tick) if each is not None]
         return to_datetime(min(times)) if times else None
 
-    def push(self, messages: Iterable[Message]) -> Result:
-        """Publishes the messages now, in this order. Only their data, attributes and ordering keys are read."""
-        now, rest = self._simulator.now, iter(messages)
+    def push(self, messages: Iterable[Message], subscription: str | None = None) -> Result:
+        """Publishes the messages now, in this order. Only their data, attributes and ordering keys are read.
+
+        They come from the named ingress subscription, or else from the first.
+        """
+        now, rest, path = self._simulator.now, iter(messages), self._config.subscription_named(subscription)
         outputs: list[Sent] = []
         while batch := list(islice(rest, len(_ID_ENDINGS))):
             prefix = self._next_position()[:-3]
-            self._simulator.accept(
-                [
-                    Envelope(each.data, each.attributes, each.ordering_key, now, prefix + ending)
-                    for each, ending in zip(batch, _ID_ENDINGS, strict=False)
-                ]
-            )
+            inputs = [
+                Envelope(each.data, each.attributes, each.ordering_key, now, prefix + ending)
+                for each, ending in zip(batch, _ID_ENDINGS, strict=False)
+            ]
+            for message in inputs:
+                message.subscription = path
+            self._simulator.accept(inputs)
             outputs += self._simulator.run_until(now)
         return self._result(outputs)
 
@@ -73,7 +77,7 @@ class Engine:
         return self._result(self._simulator.run_until(_instant(self.now + to if isinstance(to, timedelta) else to)))
 
     def drain(self) -> Result:
-        """Moves the clock until nothing waits for a time. Schedules do not tick meanwhile, or it would never end."""
+        """Moves the clock until nothing waits for a time. Schedules and repeats do not tick meanwhile."""
         return self._result(self._simulator.run_until())
 
     def _next_position(self) -> bytes:
@@ -87,8 +91,8 @@ class Engine:
 
 
 def _for_caller(pipeline: Pipeline) -> Pipeline:
-    """The caller delivers the outputs and gets the dead letters, so nothing expires and nothing is copied."""
-    *routing, default = (replace(route, expires_after=None) for route in pipeline.routes)
+    """The caller delivers the outputs and gets the dead letters, so nothing is limited, expires or is copied."""
+    *routing, default = (replace(route, expires_after=None, rate=None) for route in pipeline.routes)
     return replace(pipeline, routing=routing, default=default, dead_letter_topic=None)
 
 

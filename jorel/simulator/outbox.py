@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from itertools import groupby
 from operator import attrgetter
@@ -16,35 +16,17 @@ from jorel.core.envelope import Envelope
 from jorel.core.message import Message
 from jorel.core.outputs import Revision, WaitingOutput, as_waiting
 from jorel.core.times import to_datetime
+from jorel.simulator.sent import Sent
+from jorel.simulator.throttle import Throttle
 
 STALE_ALLOWED = 1_000  # entries in a heap that stand for nothing any more, beyond as many as do
 
 _due, _position = attrgetter("due"), attrgetter("envelope.position")
 
 
-class Sent(Struct, gc=False):
-    """An output, and when it goes out."""
-
-    at: int
-    route: str
-    destination: Destination
-    envelope: Envelope
-
-    @property
-    def message(self) -> Message:
-        return self.envelope.opened()
-
-    @property
-    def topic(self) -> str:
-        return str(self.destination)
-
-    @property
-    def time(self) -> datetime:
-        return to_datetime(self.at)
-
-
 class Outbox:
-    def __init__(self) -> None:
+    def __init__(self, throttle: Throttle) -> None:
+        self._throttle = throttle
         # Rows are kept by their identity, in the order in which they came.
         self._by_due: dict[int, dict[int, Sent]] = {}
         self._by_name: dict[bytes | int, dict[int, Sent]] = defaultdict(dict)  # by key, and by series
@@ -52,9 +34,8 @@ class Outbox:
 
     @property
     def next_due(self) -> int | None:
-        while self._dues and self._dues[0] not in self._by_due:
-            heapq.heappop(self._dues)
-        return self._dues[0] if self._dues else None
+        due, turn = self._first_due(), self._throttle.next_turn
+        return turn if due is None or (turn is not None and turn < due) else due
 
     def add(self, effects: Effects, now: int) -> None:
         for (route, destination), messages in effects.sends.items():
@@ -69,8 +50,9 @@ class Outbox:
 
     def revise(self, revision: Revision, now: int) -> None:
         for output in [*revision.removed, *(output for output, _ in revision.hastened)]:
-            del self._by_due[output.due][id(output.row)]
-            if not self._by_due[output.due]:
+            if not self._by_due.get(output.due, {}).pop(id(output.row), None):
+                self._throttle.remove(output.row)
+            elif not self._by_due[output.due]:
                 del self._by_due[output.due]
             self._unname([output.row])
         for output, due in revision.hastened:
@@ -79,14 +61,20 @@ class Outbox:
         if len(self._dues) > 2 * len(self._by_due) + STALE_ALLOWED:
             self._dues = sorted(self._by_due)
 
-    def take_due(self, now: int) -> list[Sent]:
-        """In order of due time, and then of position."""
+    def take_due(self, now: int, goes_free: Callable[[Sent], bool]) -> list[Sent]:
+        """In order of due time, and then of position. What `goes_free` is no publish, and has no rate limit."""
         rows: list[Sent] = []
-        while (due := self.next_due) is not None and due <= now:
+        while (due := self._first_due()) is not None and due <= now:
             rows += sorted(self._by_due.pop(due).values(), key=_position)
+        rows = self._throttle.let_through(rows, now, goes_free)
         if self._by_name:
             self._unname(rows)
         return rows
+
+    def _first_due(self) -> int | None:
+        while self._dues and self._dues[0] not in self._by_due:
+            heapq.heappop(self._dues)
+        return self._dues[0] if self._dues else None
 
     def _put(self, due: int, rows: list[Sent]) -> None:
         if due not in self._by_due:

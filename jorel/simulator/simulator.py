@@ -3,7 +3,8 @@
 import heapq
 import itertools
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from operator import attrgetter
 
 from jorel.core import controls, dead_letters, outputs
@@ -11,14 +12,16 @@ from jorel.core.commit import resolve
 from jorel.core.destination import PublishFailed, RemoteStep
 from jorel.core.effects import DeadLetter, Effects, Outcome
 from jorel.core.envelope import Envelope
-from jorel.core.key_state import PAGE_MEMBERS, KeyState, KeyStates, Member, QueueName
+from jorel.core.key_state import PAGE_MEMBERS, REPEATS, Arrival, KeyState, KeyStates, Member, QueueName
 from jorel.core.pipeline import Pipeline
 from jorel.core.receipts import Receipts, Row
 from jorel.core.routing import distinct_in_order, route_batch
 from jorel.core.steps.base import StepContext, StepTrace
 from jorel.core.steps.remote import Remote
 from jorel.core.windows.fire import fire
-from jorel.simulator.outbox import STALE_ALLOWED, Outbox, Sent
+from jorel.simulator.outbox import STALE_ALLOWED, Outbox
+from jorel.simulator.sent import Sent
+from jorel.simulator.throttle import Throttle
 
 
 class Simulator:
@@ -27,7 +30,7 @@ class Simulator:
         self.trace: list[StepTrace] | None = [] if traces else None
         self.dead: list[DeadLetter] = []
         self.outcomes: Counter[Outcome] = Counter()
-        self._outbox = Outbox()
+        self._outbox = Outbox(Throttle(pipeline))
         self._keys: dict[bytes, KeyState] = {}
         self._members: dict[QueueName, list[Member]] = defaultdict(list)
         self._receipts: dict[int, deque[Row]] = defaultdict(deque)  # by period
@@ -37,6 +40,7 @@ class Simulator:
         self._dedup_ids: dict[bytes, int] = {}
         self._wakes: list[tuple[int, bytes]] = []  # a heap, whose stale entries are skipped when they come up
         self._ticks = {schedule: schedule.after(now) for schedule in pipeline.schedules}
+        self._stopped_repeats: list[Arrival] | None = None
         self._expiries = {route.name: route.expires_after for route in pipeline.routes if route.expires_after}
 
     def receive(self, inputs: Iterable[Envelope], drift: int = 0) -> None:
@@ -62,6 +66,9 @@ class Simulator:
     def commit(self, given: Effects, states: "_States | None" = None) -> None:
         """The steps are those of `core/commit.py`. Here every key is at hand, so nothing is handed over."""
         states = _States(self._keys) if states is None else states
+        if self._stopped_repeats is not None:
+            self._stopped_repeats += [each for each in given.arrivals if each.member.version.startswith(REPEATS)]
+            given.arrivals = [each for each in given.arrivals if not each.member.version.startswith(REPEATS)]
         effects = resolve(given, states, self.pipeline.windows, self.pipeline.dead_letter_topic, self.now)
         if marks := controls.marks_alone(effects.marks):
             self._outbox.revise(controls.make_stored_obey(self._outbox.waiting(marks), marks, effects), self.now)
@@ -89,10 +96,32 @@ class Simulator:
             self.commit(Effects(), states)
             sent += self._run(self.now)
 
+    @contextmanager
+    def ticks_stopped(self) -> Iterator[None]:
+        """Sets schedules and repeats aside, so that what waits can come to an end."""
+        ticks, self._ticks, self._stopped_repeats = self._ticks, {}, []
+        states = _States(self._keys)
+        for key, state in self._keys.items():
+            for queue in [queue for queue in state.queues if queue.grouping == REPEATS]:
+                members = queue.members or self._members.pop((key, queue.number))
+                self._stopped_repeats += [Arrival(key, 0, member) for member in members]
+                state.queues.remove(queue)
+                states.save(key, state)
+        self._store_keys(states)
+        try:
+            yield
+        finally:
+            self._ticks, repeats, self._stopped_repeats = ticks, self._stopped_repeats, None
+            self.commit(Effects(arrivals=repeats))
+
     def run_until(self, until: int | None = None) -> list[Sent]:
-        """Moves the clock to `until`, or with schedules stopped to when nothing waits. Returns what goes out."""
-        sent: list[Sent] = []
-        while until is not None and (tick := self.next_tick) is not None and tick <= until:
+        """Moves the clock to `until`, or with ticks stopped to when nothing waits. Returns what goes out."""
+        if until is None:
+            sent = self._run(self.now)
+            with self.ticks_stopped():
+                return sent + self._run(None)
+        sent = []
+        while (tick := self.next_tick) is not None and tick <= until:
             sent += self._run(tick - 1)
             self.now = max(self.now, tick)
             due = [schedule for schedule, at in self._ticks.items() if at is not None and at <= self.now]
@@ -160,7 +189,7 @@ class Simulator:
             self._wakes = sorted((wake, key) for key, state in self._keys.items() if (wake := state.wake) is not None)
 
     def _dispatch(self) -> list[Sent]:
-        due = self._outbox.take_due(self.now)
+        due = self._outbox.take_due(self.now, lambda row: isinstance(row.destination, RemoteStep) or self._has_expired(row))
         if self._expiries or self.pipeline.remotes:
             due = self._only_outputs(due)
         self.outcomes[Outcome.SENT] += len(due)
@@ -172,9 +201,7 @@ class Simulator:
         for each in due:
             if isinstance(each.destination, RemoteStep):
                 calls[each.destination.version].append(each.envelope)
-            elif dead_letters.has_expired(
-                each.envelope.due, each.destination, self._expiries.get(each.route), self.now
-            ):
+            elif self._has_expired(each):
                 context.effects.dead.append(dead_letters.expired(each.envelope, each.route, each.destination))
             else:
                 sent.append(each)
@@ -182,6 +209,9 @@ class Simulator:
             _call(self.pipeline.remotes[version], messages, context)
         self.commit(context.effects)
         return sent
+
+    def _has_expired(self, row: Sent) -> bool:
+        return dead_letters.has_expired(row.envelope.due, row.destination, self._expiries.get(row.route), self.now)
 
     def _forget_the_old(self) -> None:
         cutoff = self.now - self.pipeline.dedup_window

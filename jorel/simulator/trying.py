@@ -19,12 +19,13 @@ from jorel.simulator.engine import Engine, Result
 Event = dict[str, Any]
 
 
-def try_lines(config: Config, lines: Iterable[bytes], attributes: dict[str, str]) -> Iterator[Event]:
+def try_lines(config: Config, lines: Iterable[bytes], attributes: dict[str, str], subscription: str | None = None) -> Iterator[Event]:
+    config.subscription_named(subscription)
     engine = Engine(config, start=to_datetime(START), trace=True)
     for number, line in enumerate(lines, 1):
         if line := line.removeprefix(BOM).strip():
             try:
-                yield from _obey(engine, _fields(line), attributes, number)
+                yield from _obey(engine, _fields(line), attributes, subscription, number)
             except (ValueError, JorelError) as error:
                 yield {"event": "error", "line": number, "reason": str(error)}
     yield from _events(engine.drain())
@@ -32,10 +33,10 @@ def try_lines(config: Config, lines: Iterable[bytes], attributes: dict[str, str]
 
 def _fields(line: bytes) -> dict[str, Raw]:
     fields = fields_of(line)
-    return fields if list(fields) in (["wait"], ["flush"]) else as_message_fields(line, fields, [*KEYS, "at"])
+    return fields if list(fields) in (["wait"], ["flush"]) else as_message_fields(line, fields, [*KEYS, "at", "subscription"])
 
 
-def _obey(engine: Engine, fields: dict[str, Raw], attributes: dict[str, str], number: int) -> Iterator[Event]:
+def _obey(engine: Engine, fields: dict[str, Raw], attributes: dict[str, str], subscription: str | None, number: int) -> Iterator[Event]:
     now = from_datetime(engine.now)
     if "wait" in fields:
         yield from _events(engine.advance(timedelta(microseconds=_duration(fields, "wait"))))
@@ -49,8 +50,9 @@ def _obey(engine: Engine, fields: dict[str, Raw], attributes: dict[str, str], nu
         if at < now:
             raise ValueError(f"at is in the past: earlier lines have moved the clock to {format_duration(now - START)}")
         yield from _events(engine.advance(to_datetime(at)))
+        result = engine.push([message], as_text(fields["subscription"]) if "subscription" in fields else subscription)
         yield {"event": "input", "line": number, **_when(at), **content(message)}
-        yield from _events(engine.push([message]))
+        yield from _events(result)
 
 
 def _duration(fields: dict[str, Raw], name: str) -> int:

@@ -17,7 +17,7 @@ async def test_an_ingress_subscription_never_expires():
             types.GetSubscriptionRequest.serialize,
             types.Subscription.deserialize,
         )
-        ingress = await get(types.GetSubscriptionRequest(subscription=config.subscription))
+        ingress = await get(types.GetSubscriptionRequest(subscription=config.subscription_named(None)))
         output = await get(types.GetSubscriptionRequest(subscription="projects/p/subscriptions/out-subs"))
     assert "expiration_policy" in ingress
     assert "ttl" not in ingress.expiration_policy

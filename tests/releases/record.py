@@ -40,7 +40,7 @@ def keyed(message_type, *bodies, delay="60"):
 
 async def fill(url, folder):
     store = SteppedStore(url)
-    store.now, store.source = THEN, load_config(folder / "config.yaml").subscription
+    store.now, store.source = THEN, load_config(folder / "config.yaml").subscription_named(None)
     await store.start(pipeline := load_config(folder / "config.yaml").pipeline)
     await store.run(schedules.register, pipeline)
     await store.receive(

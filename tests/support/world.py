@@ -95,9 +95,11 @@ class World:
         self._config.write_text(text)
         config = load_config(self._config)
         self.project = config.project_id
-        if config.subscription and not self._ingress:
-            self._ingress = config.ingress_topic
-            await self._create(config.ingress_topic, config.subscription, **ingress_settings)
+        if config.inputs and not self._ingress:
+            self._ingress, *_ = config.inputs.values()
+            self._subscriptions = [path.rpartition("/")[2] for path in config.inputs]
+            for subscription, topic in config.inputs.items():
+                await self._create(topic, subscription, **ingress_settings)
         for path in [topic for each in config.all.values() for topic in each.topics]:
             if path.rpartition("/")[2] not in missing and path != self._ingress:
                 await self.create_topic(path)
@@ -178,7 +180,7 @@ class World:
         Google's emulator does not tell what is unacked, so there a test first waits for its last input's output.
         """
         if self.broker and self._ingress:
-            await until(lambda: not self.broker.subscription(INGRESS).unacked, 45)
+            await until(lambda: not any(self.broker.subscription(name).unacked for name in self._subscriptions), 45)
         await self.stored("outbox", 0)
         markers = {path: secrets.token_hex(8) for path in self._collectors}
         for path, marker in markers.items():

@@ -1,19 +1,24 @@
 """From a checked config to the core's routes."""
 
 import json
+from dataclasses import replace
 from hashlib import blake2b
+from typing import Any
 
 from pydantic import ValidationError
 
 from jorel.config.build.plugin_settings import migrate_settings, plugin_versions
 from jorel.config.build.steps import StepBuilder
-from jorel.config.reading.problems import DEFAULT_ROUTE, schema_problems
+from jorel.config.reading.problems import DEFAULT_ROUTE, implied_name, schema_problems
 from jorel.config.schema.expressions import STORED
-from jorel.config.schema.file import DefaultRoute, MatchingRoute, PipelineSpec
+from jorel.config.schema.file import DefaultRoute, DropRoute, MatchingRoute, PipelineSpec
+from jorel.config.schema.matchers import Matchers
 from jorel.config.schema.steps import flattened
 from jorel.config.schema.values import resource_path
 from jorel.core.destination import Topic
-from jorel.core.pipeline import Pipeline, Route
+from jorel.core.effects import Control
+from jorel.core.routing import repeat_window
+from jorel.core.pipeline import ControlEvent, Pipeline, Route
 from jorel.core.plugin_versions import NeedsAttention
 from jorel.core.steps.remote import Remote
 from jorel.core.windows.step import WindowStep
@@ -32,7 +37,7 @@ def build_pipeline(name: str, project: str, file: PipelineSpec) -> Pipeline:
             windows |= builder.windows
             remotes |= builder.remotes
             definitions[builder.version] = definition
-    return Pipeline(
+    pipeline = Pipeline(
         name,
         routes[:-1],
         routes[-1],
@@ -43,9 +48,12 @@ def build_pipeline(name: str, project: str, file: PipelineSpec) -> Pipeline:
         windows,
         remotes,
         definitions,
+        _paths(project, file.ingress_subscription),
         schedules=[spec.build() for spec in file.schedules],
         plugins=plugin_versions(file.source),
     )
+    windows |= {step.version: step for step in (repeat_window(pipeline, route.name) for route in routes)}
+    return pipeline
 
 
 def rebuild_route(current: Pipeline, version: bytes, definition: bytes) -> tuple[StepBuilder, bytes]:
@@ -66,8 +74,8 @@ def _build_route(
     pipeline: str, project: str, spec: DefaultRoute, version: bytes | None = None
 ) -> tuple[Route, StepBuilder, bytes]:
     matching = spec if isinstance(spec, MatchingRoute) else None
-    types = (matching and matching.message_type) or []
-    name = spec.name or (types[0] if types else DEFAULT_ROUTE)
+    matchers = _matchers(project, matching)
+    name = spec.name or implied_name(spec.source if matching else {}) or DEFAULT_ROUTE
     stored = {"pipeline": pipeline, "project": project, "default": not matching, "route": spec.source}
     definition = json.dumps(stored | {"plugins": plugin_versions({"default": spec.source})}).encode()
     without_endpoints = json.dumps(json.loads(definition, object_hook=lambda each: each | {"remote": None})).encode()
@@ -76,19 +84,39 @@ def _build_route(
         name,
         builder.route_steps(spec),
         list(builder.destinations),
-        types,
-        matching.when.holds if matching and matching.when else None,
+        spec.key,
+        spec.replace,
+        [
+            ControlEvent(control, name, event.key or spec.key, [name] if spec.key else matchers["types"], **_matchers(project, event))
+            for control, events in ((Control.CANCEL, spec.cancel_on), (Control.FLUSH, spec.flush_on))
+            for event in events
+        ],
         bool(matching and matching.continue_),
         spec.delay,
         gives_time=spec.delay is not None or any(step.delay or step.window for step in flattened(spec.steps)),
         has_delay_step=any(step.delay for step in flattened(spec.steps)),
         may_block=builder.may_block,
+        expands=builder._expands,
         rate=spec.rate_limit,
         rate_is_per_group=bool(spec.rate_limit_by),
         expires_after=spec.expires_after,
         max_attempts=spec.max_attempts,
+        **matchers,
     )
+    if isinstance(spec, DropRoute) or spec.until:
+        route = replace(route, gives_time=True)
     return route, builder, definition
+
+
+def _matchers(project: str, spec: Matchers | None) -> dict[str, Any]:
+    if not spec:
+        return {}
+    when = spec.when.holds if spec.when else None
+    return {"types": spec.message_type or [], "subscriptions": _paths(project, spec.subscription), "when": when}
+
+
+def _paths(project: str, subscriptions: list[str] | None) -> list[str]:
+    return [resource_path(project, "subscription", name) for name in subscriptions or ()]
 
 
 def _hashed(text: bytes) -> bytes:

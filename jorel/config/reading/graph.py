@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from jorel.config.reading.document import Location
-from jorel.config.reading.problems import Problem
+from jorel.config.reading.problems import Problem, listed
 from jorel.config.schema.values import nearest, resource_path
 
 DEFAULT_PIPELINE = "default"
@@ -89,8 +89,28 @@ def sink_problems(file: Any, sections: Sections) -> Iterator[Problem]:
 def source_problems(file: Any, sections: Sections) -> Iterator[Problem]:
     readers: dict[str, str] = {}
     for name, (at, section) in sections.items():
-        if not isinstance(section, dict) or not isinstance(given := section.get("ingress-subscription"), str):
-            continue
-        path = resource_path(str(section.get("project-id", file.get("project-id"))), "subscription", given)
-        if readers.setdefault(path, name) != name:
-            yield (*at, "ingress-subscription"), f"pipeline {readers[path]!r} reads this too, so each would get a part"
+        for path in _subscriptions(section, file.get("project-id")):
+            if readers.setdefault(path, name) != name:
+                reason = f"pipeline {readers[path]!r} reads this too, so each would get a part"
+                yield (*at, "ingress-subscription"), reason
+
+
+def subscription_problems(section: Any, project: Any) -> Iterator[Problem]:
+    """A route that names a subscription which its pipeline does not read would never match."""
+    read = _subscriptions(section, project)
+    if len(set(read)) < len(read) == len(set(listed(section["ingress-subscription"]))):
+        yield ("ingress-subscription",), "two of these name the same subscription"
+    for at, value in settings_in(section):
+        for name in listed(value) if at[-1] == "subscription" else ():
+            if _path(section, project, name) not in read:
+                hint = nearest(name, listed(section["ingress-subscription"])) if read else "it reads none"
+                yield at, f"{name!r} is not an ingress-subscription of this pipeline: {hint}"
+
+
+def _subscriptions(section: Any, project: Any) -> list[str]:
+    given = section.get("ingress-subscription") if isinstance(section, dict) else None
+    return [_path(section, project, name) for name in listed(given)]
+
+
+def _path(section: dict[str, Any], project: Any, subscription: str) -> str:
+    return resource_path(str(section.get("project-id", project)), "subscription", subscription)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 from pydantic import ValidationError
@@ -58,25 +59,34 @@ def routing_problems(file: Any) -> Iterator[Problem]:
         return
     default = file.get("default")
     names = {str(default.get("name", DEFAULT_ROUTE)) if isinstance(default, dict) else DEFAULT_ROUTE}
-    taken: dict[str, str] = {}  # message types that an earlier route always takes, and that route's name
-    takes_all = None
+    # By subscription and type, where None stands for any, the earlier route that always takes those messages.
+    taken: dict[tuple[str | None, str | None], str] = {}
     for index, route in enumerate(routing):
         if not isinstance(route, dict):
             continue
-        given = route.get("message-type")
-        types = [str(each) for each in (given if isinstance(given, list) else [given]) if each]
-        name = str(route.get("name") or (types[0] if len(types) == 1 else ""))
-        if not route.get("name") and (len(types) > 1 or "when" in route):
-            yield ("routing", index), "a route with a list of types or a when must have a name"
-        if takes_all or (types and all(each in taken for each in types)):
-            earlier = takes_all or taken[types[0]]
-            yield ("routing", index), f"this route can never match: route {earlier!r} takes its messages first"
+        name = str(route.get("name") or implied_name(route))
+        if not route.get("name") and ("when" in route or (not name and route.keys() & {"message-type", "subscription"})):
+            yield ("routing", index), "a route with a list of types or a when must have a name" if "when" in route or "message-type" in route else "a route with a list of subscriptions must have a name"
+        kinds = list(product(listed(route.get("subscription")) or [None], listed(route.get("message-type")) or [None]))
+        earlier = [next(filter(None, map(taken.get, product((a, None), (b, None)))), None) for a, b in kinds]
+        if all(earlier):
+            yield ("routing", index), f"this route can never match: route {earlier[0]!r} takes its messages first"
         elif str(route.get("when")).strip() == "false":
             yield ("routing", index, "when"), "this route can never match: its when is false"
         elif name and name in names:
             yield ("routing", index, "name"), f"another route is named {name!r}: give this one a name of its own"
         names.add(name)
-        always = str(route.get("when", "true")).strip() == "true"
+        always = str(route.get("when", "true")).strip() == "true" and ("when" in route or kinds != [(None, None)])
         if always and str(route.get("continue", "false")).lower() in ("false", "no", "off", "0"):
-            taken = dict.fromkeys(types, name) | taken
-            takes_all = takes_all or (name if "when" in route and not types else None)
+            taken = dict.fromkeys(kinds, name) | taken
+
+
+def implied_name(route: dict[str, Any]) -> str:
+    """That of an unchecked route which gives none: its one type, or else its one subscription."""
+    names = listed(route.get("message-type")) or [each.rpartition("/")[2] for each in listed(route.get("subscription"))]
+    return names[0] if len(names) == 1 else ""
+
+
+def listed(given: Any) -> list[str]:
+    """An unchecked value that may be one name or a list of them."""
+    return [str(each) for each in (given if isinstance(given, list) else [given]) if each]

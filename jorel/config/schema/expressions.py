@@ -18,6 +18,7 @@ from jorel.core.expressions.source import code_of
 from jorel.core.limits import attribute_flaw
 from jorel.core.message import OUTPUT_ID
 from jorel.core.times import parse_duration, parse_instant
+from jorel.core.windows import until
 
 _SCHEMA = WithJsonSchema(SCALAR)
 _NUMBERS = ("int", "uint", "double")
@@ -34,25 +35,25 @@ def _use_packaged_time_zones() -> None:
     os.environ["TZDIR"] = str(files("tzdata") / "zoneinfo")
 
 
-def _compiled(source: str, info: ValidationInfo, *types: str) -> Expression:
+def _compiled(source: str, info: ValidationInfo, *types: str, kind: type[Expression] = Expression) -> Expression:
     _use_packaged_time_zones()
     if info.context == STORED:
-        return Expression(source, *types)
+        return kind(source, *types)
     if date := _BARE_DATE.search(code_of(source)):
         raise ValueError(
             f"{date[0]} is a date, which CEL would compute as a {'division' if '/' in date[0] else 'subtraction'}: "
             "write a time with its offset, as in timestamp('2030-01-31T09:00:00Z'), or put text in quotes of its own"
         )
-    if (expression := Expression(source, *types)).gives_optional:
+    if (expression := kind(source, *types)).gives_optional:
         raise ValueError(f"{expression.source!r}: {OPTIONAL}")
     return expression
 
 
-def _cel(*types: str) -> PlainValidator:
+def _cel(*types: str, kind: type[Expression] = Expression) -> PlainValidator:
     def compiled(value: Any, info: ValidationInfo) -> Expression:
         if isinstance(value, list | dict):
             raise ValueError("is CEL, so put quotes around a value that starts with [ or {")
-        return _compiled(text(value), info, *types)
+        return _compiled(text(value), info, *types, kind=kind)
 
     return PlainValidator(compiled)
 
@@ -80,8 +81,14 @@ def _array_path(value: Any) -> Path:
     return path
 
 
+def check_until_limit(condition: until.Until | None, setting: str, members: int | None) -> None:
+    if condition and members and members > until.MAX_MEMBERS:
+        raise ValueError(f"a window with until holds at most {until.MAX_MEMBERS} members, so {setting} cannot be more")
+
+
 Value = Annotated[Expression, _cel(), _SCHEMA]
 Condition = Annotated[Expression, _cel("bool"), _SCHEMA]
+Until = Annotated[until.Until, _cel("bool", kind=until.Until), _SCHEMA]
 Array = Annotated[Expression, _cel("list"), _SCHEMA]
 Number = Annotated[Expression, _cel(*_NUMBERS), _SCHEMA]
 Key = Annotated[Expression, _cel("string", "bool", *_NUMBERS), _SCHEMA]

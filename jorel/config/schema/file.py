@@ -7,14 +7,17 @@ from pydantic import (
     Field,
     PositiveInt,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
     WithJsonSchema,
+    WrapValidator,
     field_validator,
     model_validator,
 )
 
 from jorel.config.reading.allow import Allow
 from jorel.config.schema.connectors import SinkSpec, SourceSpec
-from jorel.config.schema.expressions import Condition, Key
+from jorel.config.schema.expressions import Key, Until, check_until_limit
+from jorel.config.schema.matchers import ControlEventSpec, Matchers
 from jorel.config.schema.schedules import ScheduleSpec
 from jorel.config.schema.steps import StepSpec, flattened
 from jorel.config.schema.tests import ConfigTest
@@ -42,11 +45,29 @@ Aggregation = Annotated[
 ]
 
 
+Events = Annotated[
+    list[ControlEventSpec],
+    Field(min_length=1),
+    BeforeValidator(
+        lambda given: [given] if isinstance(given, dict) else given,
+        json_schema_input_type=ControlEventSpec | list[ControlEventSpec],
+    ),
+]
+
+
 class DefaultRoute(Section):
     name: Name | None = None
     """Used in metrics, commands and stored state. Defaults to the message type."""
     topic_name: OneOrMore[Topic] | None = None
     """The topic to publish to, or a list of them."""
+    key: Key | None = None
+    """CEL for each message's aggregation-id. The route's name then stands for its type."""
+    cancel_on: Events = Field(default_factory=list)
+    """Events that cancel the route's earlier messages with their key."""
+    flush_on: Events = Field(default_factory=list)
+    """Events that send them now."""
+    replace: bool = False
+    """Whether each message replaces the earlier ones with its key."""
     delay: Duration | None = None
     """The least delay on this route. Its messages then need no time of their own."""
     aggregation: Aggregation = "no"
@@ -59,6 +80,8 @@ class DefaultRoute(Section):
     """Fires a window before it holds more than this."""
     format: Format = "pubsub"
     """How `all` lists its members: in Pub/Sub's REST form, or as their JSON bodies."""
+    until: Until | None = None
+    """CEL over `members`, each with data and attributes. With `all`, it fires the window as soon as it holds."""
 
     rate_limit: RateLimit | None = None
     """The most outputs to publish, over all replicas, such as 100/s. The excess waits."""
@@ -91,41 +114,57 @@ class DefaultRoute(Section):
             raise ValueError("has no effect without a rate-limit")
         return value
 
-    @field_validator("max_wait", "max_count", "max_bytes", "format")
+    @field_validator("max_wait", "max_count", "max_bytes", "format", "until")
     @classmethod
     def _needs_aggregation(cls, value: Any, info: ValidationInfo) -> Any:
         aggregation = info.data.get("aggregation", "all")
-        if aggregation == "no" or (info.field_name == "format" and aggregation != "all"):
+        if aggregation == "no" or (info.field_name in ("format", "until") and aggregation != "all"):
             raise ValueError(f"has no effect with `aggregation: {aggregation}`")
         return value
 
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if (self.cancel_on or self.flush_on) and not (self.key or getattr(self, "message_type", None)):
+            raise ValueError("cancel-on and flush-on need the route to have a key or a message-type")
+        if self.replace and self.aggregation != "no":
+            raise ValueError(f"with replace, `aggregation: {self.aggregation}` would never see two messages")
+        check_until_limit(self.until, "max-count", self.max_count)
+        return self
 
-class MatchingRoute(DefaultRoute):
-    message_type: OneOrMore[Name] | None = None
-    """The message-type attribute that this route takes, or a list of them."""
-    when: Condition | None = None
-    """A CEL condition that its messages must meet."""
+
+class DropRoute(DefaultRoute):
+    """What `default: drop` stands for."""
+
+
+def _or_drop(given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    if not isinstance(given, str):
+        return validate(given)
+    if given != "drop":
+        raise ValueError(f"{given[:60]!r} is not a route: write drop, or a mapping such as {{topic-name: {given[:60]}}}")
+    route = DropRoute.model_construct()
+    route._source = {"drop": True}
+    return route
+
+
+Default = Annotated[DefaultRoute, WrapValidator(_or_drop, json_schema_input_type=DefaultRoute | Literal["drop"])]
+
+
+class MatchingRoute(Matchers, DefaultRoute):
     continue_: bool = False
     """Whether later routes may match its messages too."""
-
-    @model_validator(mode="after")
-    def _says_what_it_takes(self) -> Self:
-        if not self.message_type and not self.when:
-            raise ValueError("'message-type' is missing: a route needs that, a when, or both")
-        return self
 
 
 class PipelineSpec(Section):
     project_id: Project | None = None
     """The Google Cloud project of its topics and subscription. Defaults to the file's."""
-    ingress_subscription: Subscription | None = None
-    """The subscription that it reads."""
+    ingress_subscription: OneOrMore[Subscription] | None = None
+    """The subscription that it reads, or a list of them."""
     source_: SourceSpec | None = None
     """What it reads in place of a subscription: a file of JSON lines, HTTP requests or a plugin."""
-    ingress_topic: Topic = "ingress-topic"
-    """The topic of that subscription. A replica does not use it; setup, publish, load, dev and check do."""
-    default: DefaultRoute
-    """The route for messages that match no other."""
+    ingress_topic: OneOrMore[Topic] | None = None
+    """The topic of each subscription. A replica does not use it; setup, publish, load, dev, check and test do."""
+    default: Default
+    """The route for messages that match no other, or drop."""
     routing: list[MatchingRoute] = Field(default_factory=list)
     """The first route that matches wins."""
     dedup_window: Period = Field(default_factory=lambda: HOUR)
@@ -141,14 +180,21 @@ class PipelineSpec(Section):
     tests: list[ConfigTest] = Field(default_factory=list)
     """What `jorel test` runs."""
 
+    @field_validator("ingress_topic")
+    @classmethod
+    def _fits_the_subscriptions(cls, topics: list[str], info: ValidationInfo) -> list[str]:
+        if topics and len(topics) not in (1, len(info.data.get("ingress_subscription") or topics)):
+            raise ValueError("must be one topic, or one for each ingress-subscription in the same order")
+        return topics
+
 
 class ConfigFile(PipelineSpec):
     """Its top level is the pipeline named `default`, which a file with other pipelines may leave out."""
 
     project_id: Project
     """The Google Cloud project of every topic and subscription that is given by its short name."""
-    default: DefaultRoute | None = None  # type: ignore[assignment]
-    """The route for messages that match no other."""
+    default: Default | None = None  # type: ignore[assignment]
+    """The route for messages that match no other, or drop."""
     sinks: dict[PipelineName, SinkSpec] = Field(default_factory=dict)
     """Destinations other than topics, by name, for `send: {sink: NAME}` in any pipeline."""
     pipelines: dict[PipelineName, PipelineSpec] = Field(default_factory=dict)

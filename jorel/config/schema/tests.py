@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
 from jorel.config.reading.document import Bare
-from jorel.config.schema.values import Duration, PipelineName, Section, Text, Topic
+from jorel.config.schema.values import Duration, PipelineName, Section, Subscription, Text, Topic
 from jorel.core.limits import flaw
 from jorel.core.message import Message
 
@@ -53,6 +53,8 @@ class Input(Section):
     """The body: text, or YAML that is sent as JSON."""
     attributes: dict[str, Text] = Field(default_factory=dict)
     ordering_key: Text = ""
+    subscription: Subscription | None = None
+    """The subscription that it comes from, of any pipeline in the file. Defaults to this pipeline's first."""
 
     @model_validator(mode="after")
     def _can_be_published(self) -> Self:
@@ -112,9 +114,11 @@ class ConfigTest(Section):
     """Messages for the ingress topic. Those of one instant are published in this order."""
     expect: list[Expectation] = Field(default_factory=list)
     """Every output and dead letter, in any order."""
+    run_for: Duration = 0
+    """How long schedules and repeats tick for, at the least."""
 
     @model_validator(mode="after")
     def _tests_something(self) -> Self:
-        if not self.send and not any(each.at for each in self.expect):
+        if not self.send and not self.run_for and not any(each.at for each in self.expect):
             raise ValueError("'send' must not be empty, unless the test expects a schedule's tick with an at")
         return self

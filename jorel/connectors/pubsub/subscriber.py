@@ -96,6 +96,8 @@ class Subscriber:
             batch.messages += messages
             batch.responses.append(response)
             size += response.size
+        for message in batch.messages:
+            message.subscription = self._subscription
         return batch
 
     def ack(self, batch: Batch) -> None:

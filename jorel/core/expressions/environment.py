@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextvars import ContextVar
 from ctypes import pythonapi
+from functools import cache
 from hashlib import sha256
 from typing import Any
 
@@ -89,34 +90,45 @@ def _function(name: str, gives: Any, takes: list[str], work: Callable[..., Any],
     return cel.FunctionDecl(name, overloads)
 
 
-ENVIRONMENT = cel.NewEnv(
-    variables={
+def _with_variables(variables: dict[str, Any]) -> Any:
+    return cel.NewEnv(
+        variables=variables,
+        extensions=[
+            ext_bindings.ExtBindings(),
+            ext_encoders.ExtEncoders(),
+            ext_lists.ExtLists(),
+            ext_math.ExtMath(),
+            ext_optional.ExtOptional(),
+            ext_strings.ExtStrings(),
+        ],
+        functions=[
+            _function("sha256", Type.STRING, ["STRING", "BYTES"], _sha256),
+            _function("toJson", Type.STRING, [*_SCALARS, "LIST", "MAP"], _to_json),
+            _function("fromJson", Type.DYN, ["STRING"], _from_json),
+            # `with_ordered_maps` writes the calls to these two.
+            _function("_keysInOrder", Type.DYN, ["MAP"], _keys_in_order),
+            _function("_written", Type.BOOL, ["MAP", "NULL"], _written, Type.LIST),
+            # `metered` writes the calls to the rest.
+            _function("_spend", Type.BOOL, ["LIST"], _spend, Type.INT),
+            _function("_spendOnCall", Type.BOOL, ["STRING"], _spend_on_call, Type.LIST),
+            _function("_placesInOrder", Type.DYN, ["LIST"], _places_in_order),
+            cel.FunctionDecl("_hasRoom", [cel.Overload("_hasRoom", Type.BOOL, [], impl=_has_room)]),
+        ],
+    )
+
+
+ENVIRONMENT = _with_variables(
+    {
         "attributes": Type.Map(Type.STRING, Type.STRING),
         "data": Type.DYN,
         "is_json": Type.BOOL,
         "text": Type.STRING,
         "publish_time": Type.TIMESTAMP,
         "ordering_key": Type.STRING,
-    },
-    extensions=[
-        ext_bindings.ExtBindings(),
-        ext_encoders.ExtEncoders(),
-        ext_lists.ExtLists(),
-        ext_math.ExtMath(),
-        ext_optional.ExtOptional(),
-        ext_strings.ExtStrings(),
-    ],
-    functions=[
-        _function("sha256", Type.STRING, ["STRING", "BYTES"], _sha256),
-        _function("toJson", Type.STRING, [*_SCALARS, "LIST", "MAP"], _to_json),
-        _function("fromJson", Type.DYN, ["STRING"], _from_json),
-        # `with_ordered_maps` writes the calls to these two.
-        _function("_keysInOrder", Type.DYN, ["MAP"], _keys_in_order),
-        _function("_written", Type.BOOL, ["MAP", "NULL"], _written, Type.LIST),
-        # `metered` writes the calls to the rest.
-        _function("_spend", Type.BOOL, ["LIST"], _spend, Type.INT),
-        _function("_spendOnCall", Type.BOOL, ["STRING"], _spend_on_call, Type.LIST),
-        _function("_placesInOrder", Type.DYN, ["LIST"], _places_in_order),
-        cel.FunctionDecl("_hasRoom", [cel.Overload("_hasRoom", Type.BOOL, [], impl=_has_room)]),
-    ],
+    }
 )
+
+
+@cache
+def over_members() -> Any:
+    return _with_variables({"members": Type.List(Type.Map(Type.STRING, Type.DYN))})

@@ -23,16 +23,16 @@ from jorel.core.times import from_datetime, parse_due, parse_instant, to_datetim
 if TYPE_CHECKING:
     from jorel.core.expressions.values import Originals
 
-_VARIABLE = re.compile(r"(?<![\w])(attributes|data|is_json|text|publish_time|ordering_key)\b")
 _FIELD = re.compile(r"\bdata\b(?:\.([A-Za-z_]\w*+)(?!\s*\())?")
 _PLAIN_PATH = re.compile(r"""[a-z_]+(\.[A-Za-z_]\w*|\[\d+\]|\["[^"\\]*"\]|\['[^'\\]*'\])*""")
-_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
 _ROUNDING = re.compile(r"math\.(round|floor|ceil|trunc)\b")
 _ARITHMETIC = re.compile(r"[-+*/]")
 _NEEDS_ORIGINALS = re.compile(r"toJson|fromJson|_keysInOrder|_written")
 
 
 class Expression:
+    variable = re.compile(r"(?<![\w])(attributes|data|is_json|text|publish_time|ordering_key)\b")
+
     def __init__(self, source: str, *types: str) -> None:
         """Raises ValueError if it does not compile, or can never be of one of the CEL `types`."""
         from jorel.core.expressions import (  # large, and a config with no expression should not pay for it
@@ -43,7 +43,7 @@ class Expression:
         self._environment, self._values = environment, values
         self.source = source = source.strip()
         try:
-            self._program = environment.ENVIRONMENT.compile(source)
+            self._program = self._compile(source)
         except RuntimeError as error:
             raise ValueError(f"{source!r} is not valid CEL: {compile_reason(source, str(error))}") from None
         full_type = self._program.return_type().name()
@@ -56,13 +56,13 @@ class Expression:
         # Rewriting can take an expression past the parser's limits. It then runs with less of it, or as it was written.
         for rewritten in (metered(ordered), ordered, source):
             with suppress(RuntimeError):
-                self._program = environment.ENVIRONMENT.compile(rewritten)
+                self._program = self._compile(rewritten)
                 break
         self._spends = bool(SPENDS.search(rewritten) or "Json" in code)
         self._needs_originals = bool(_NEEDS_ORIGINALS.search(rewritten))
         self._rounds, self._computes = bool(_ROUNDING.search(code)), bool(_ARITHMETIC.search(code))
         # Found in the text, so these may name more than is used, and never less.
-        self._variables = set(_VARIABLE.findall(source))
+        self._variables = set(self.variable.findall(source))
         fields = _FIELD.findall(source)
         self._fields = set(fields) if all(fields) else None
         self.is_constant = not self._variables
@@ -87,18 +87,22 @@ class Expression:
             raise StepFailed(f"{self.source!r} is neither true nor false")
         return value
 
+    def text_for(self, message: Envelope, setting: str) -> str:
+        """Its value as text that can be an attribute's."""
+        return self._as_attribute(self.of(message), setting)
+
     def name_for(self, message: Envelope, setting: str) -> str:
-        """Its value as text that can be an attribute's. 7, 7.0 and "7" give the same."""
+        """The same, where 7, 7.0 and "7" all name one thing."""
         try:
             value = self.of(message)
         except StepFailed as failure:
             raise StepFailed(f"{setting}: {failure.reason}") from None
+        return self._as_attribute(int(value) if type(value) is float and value.is_integer() else value, setting)
+
+    def _as_attribute(self, value: Any, setting: str) -> str:
         if value in (None, "") or isinstance(value, dict | list):
             raise StepFailed(f"{setting} {self.source!r} is empty, or is not a single value")
-        text = as_text(value)
-        if type(value) is not str and (whole := _WHOLE_NUMBER.fullmatch(text)):
-            text = whole[1]
-        if flaw := attribute_flaw(AGGREGATION_ID, text):
+        if flaw := attribute_flaw(AGGREGATION_ID, text := as_text(value)):
             raise StepFailed(f"{setting} {self.source!r} is too long: {flaw}")
         return text
 
@@ -116,6 +120,9 @@ class Expression:
             return parse_due(text, since)
         except ValueError as error:
             raise StepFailed(f"{self.source!r} gives {text[:60]!r}, which {error}") from None
+
+    def _compile(self, source: str) -> Any:
+        return self._environment.ENVIRONMENT.compile(source)
 
     def _evaluate(self, editor: MessageEditor | None) -> Any:
         variables, unreadable = {}, None

@@ -103,7 +103,7 @@ class Accumulator(Struct, gc=False):
     def fire(self, trigger: Trigger, at: int) -> bool:
         """Returns whether the window stays open."""
         step, window = self.step, self.window
-        ends = step.kind.ends(window, trigger)
+        ends = step.kind.ends(window, Trigger.FLUSH if trigger is Trigger.UNTIL else trigger)
         if window.held:
             # An aggregate that is full must start again, whatever on-trigger says.
             self._emit(trigger, at, keeps=step.keeps and not ends and trigger is not Trigger.MAX_BYTES)

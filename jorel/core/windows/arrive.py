@@ -41,7 +41,10 @@ def arrive(state: KeyState, arrival: Arrival, steps: WindowsByVersion, effects: 
         return effects.dead.append(DeadLetter(message, reason, step.route, Stage.MEMBER, step.name))
     is_first = not (queue.members or queue.stored)  # then the window has just been opened with it
     queue.members.append(member)
-    effects.members_added[step.route] += 1
+    effects.members_added[queue.route] += 1
+    if step.until or queue.checked:
+        queue.checked = min(queue.checked, message.position)
+        queue.look_again(min(now, message.publish_time))
     if not (window := queue.window):
         return None
     # A window goes by the config that opened it. If this replica has not loaded that one, the timer will.

@@ -17,6 +17,7 @@ class Debounce(Kind):
     max_wait: int | None = None
     max_count: int | None = None
     max_bytes: int | None = None
+    has_until: bool = False  # then members that ask for no delay wait for it
 
     timed_by_due = True
 
@@ -25,17 +26,18 @@ class Debounce(Kind):
 
     def set_fire_time(self, window: OpenWindow) -> None:
         trigger = _DUE
+        fire_at: int | None
         match self.waits_for:
             case "last":
                 fire_at = window.last_due
             case "all":
-                fire_at = window.max_due
+                fire_at = None if self.has_until and window.max_due <= window.last_published else window.max_due
             case "leading" if not window.has_fired:
                 fire_at = window.first_due
             case _:
                 fire_at = max(window.first_due, window.last_due)
                 trigger = Trigger.QUIET if window.has_fired else trigger
-        if self.max_wait is not None and window.first_published + self.max_wait < fire_at:
+        if self.max_wait is not None and (fire_at is None or window.first_published + self.max_wait < fire_at):
             fire_at, trigger = window.first_published + self.max_wait, Trigger.MAX_WAIT
         window.fire_at, window.trigger = fire_at, trigger
 

@@ -10,7 +10,7 @@ The members are read in order of position, as if each had arrived when it was pu
    b. a flush that lies between the window's first member and this one;
    c. a limit that the member would break.
 3. If the member was published after a fire time that the watermark has not reached, it waits, and so do the rest.
-4. Once a member is added, the window fires if that has filled it.
+4. Once a member is added, the window fires if that has met its `until`, or else filled it.
 5. After the last member, 2a and 2b apply once more.
 
 The window's kind says whether a firing ends it. Once one has ended, the next member opens another.

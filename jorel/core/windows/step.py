@@ -16,8 +16,9 @@ from jorel.core.times import format_instant
 from jorel.core.windows.kind import Kind
 from jorel.core.windows.plugin import PluginReducer
 from jorel.core.windows.reducers import Last, Reducer
+from jorel.core.windows.until import MAX_BYTES, MAX_MEMBERS, Until
 
-_ASKS_FOR_NOW = (Trigger.FLUSH, Trigger.EVERY, Trigger.PERIODICALLY)
+_ASKS_FOR_NOW = (Trigger.FLUSH, Trigger.UNTIL, Trigger.EVERY, Trigger.PERIODICALLY)
 _MESSAGE = Trigger.MESSAGE  # looking up an enum's member is slow, and this is needed for every output
 
 
@@ -35,13 +36,15 @@ class WindowStep(Step):
     every: int | None = None
     periodically: int | None = None
     keeps: bool = False
+    until: Until | None = None
     expands: bool = False  # a later step can make far more of an output than it takes in
 
     def __post_init__(self) -> None:
         plain = not (self.every or self.periodically)
         self.latest_only = plain and self.kind.timed_by_due and isinstance(self.reducer, Last)
         self.limited = bool(self.kind.limited or self.every or self.reducer.capacity)  # else it never fills or refuses
-        self.may_block = isinstance(self.reducer, PluginReducer) or not all(map(_is_quick, self.then))
+        runs_code = isinstance(self.reducer, PluginReducer) or self.until is not None
+        self.may_block = runs_code or not all(map(_is_quick, self.then))
 
     def run(self, batch: list[Envelope], context: StepContext) -> list[Envelope]:
         alone, arrivals = [], context.effects.arrivals
@@ -77,7 +80,11 @@ class WindowStep(Step):
 
     def filled(self, window: OpenWindow) -> Trigger | None:
         """The trigger that the window's latest member sets off."""
-        return self.kind.filled(window) or (Trigger.EVERY if self.every and not window.count % self.every else None)
+        if trigger := self.kind.filled(window):
+            return trigger
+        if self.until and (window.held >= MAX_MEMBERS or window.size >= MAX_BYTES):
+            return Trigger.MAX_COUNT if window.held >= MAX_MEMBERS else Trigger.MAX_BYTES
+        return Trigger.EVERY if self.every and not window.count % self.every else None
 
     def refuses(self, window: OpenWindow, member: Member) -> Trigger | None:
         """The trigger that must fire before this member can be added."""
@@ -110,12 +117,7 @@ class WindowStep(Step):
         return output
 
     def _key_text(self, key: Expression, message: Envelope) -> str:
-        value = key.of(message)
-        if value in (None, "") or isinstance(value, dict | list):
-            raise StepFailed(f"its key {key.source!r} is empty, or is not a single value")
-        if flaw := attribute_flaw(AGGREGATION_ID, text := as_text(value)):
-            raise StepFailed(f"its key {key.source!r} is too long: {flaw}")
-        return text
+        return key.text_for(message, "its key")
 
     def _alone(self, member: Member) -> Envelope:
         window = self.open(member, 0)

@@ -31,13 +31,8 @@ def fitted(plan: Plan, config: Config) -> Plan:
 
 
 def _routes_of(config: Config, message_type: str) -> list[Route]:
-    routes = []
-    for route in config.pipeline.routing:
-        if route.when is None and (not route.types or message_type in route.types):
-            routes.append(route)
-            if not route.continues:
-                break
-    return routes or [config.pipeline.default]
+    found = config.pipeline.candidates(config.subscription_named(None), message_type)
+    return [route for route in found.routes if not route.when] or [config.pipeline.default]
 
 
 def _keeps_all(config: Config, message_type: str) -> bool:

@@ -6,6 +6,8 @@ from jorel.config.build.destinations import destinations_in
 from jorel.config.build.routes import VERSION_BYTES, rebuild_route
 from jorel.core.destination import Destination
 from jorel.core.pipeline import Pipeline
+from jorel.core.routing import repeat_window
+from jorel.core.windows import repeat
 from jorel.store.db.arrays import byteas
 from jorel.store.db.codec import guarded, intact
 from jorel.store.db.connections import Transaction
@@ -20,6 +22,9 @@ class RouteVersions:
 
     async def load(self, tx: Transaction, versions: Set[bytes]) -> dict[bytes, bytes]:
         """Loads the routes of these steps. Returns the definitions whose plugin settings had to be migrated."""
+        for version in versions - self.windows.keys():
+            if (route := repeat.route_in(version)) is not None:
+                self.windows[version] = repeat_window(self.pipeline, route)
         if not (missing := {each[:VERSION_BYTES] for each in versions - self.windows.keys() - self.remotes.keys()}):
             return {}
         stored = await tx.rows(

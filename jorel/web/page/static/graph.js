@@ -15,10 +15,10 @@ function connect(pipelines) {
   };
   const edges = pipelines.flatMap((each) => {
     const own = Object.assign(node("pipeline", each.name), { attention: each.attention });
-    const source = each.subscription ?? (each.source && `${each.name}/${each.source}`);
+    const sources = each.source ? [`${each.name}/${each.source}`] : each.subscriptions;
     const targets = [["pipeline", each.feeds], ["topic", each.topics], ["sink", each.sinks]];
     const sends = targets.flatMap(([kind, names]) => names.map((name) => [own, node(kind, name)]));
-    return source ? [[node("source", source), own], ...sends] : sends;
+    return [...sources.map((source) => [node("source", source), own]), ...sends];
   });
   return [[...nodes.values()], edges];
 }

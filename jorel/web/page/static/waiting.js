@@ -20,6 +20,7 @@ export async function waiting(context) {
 
 export function waitingTable(context, items, lastColumn) {
   const destination = (each) => {
+    if (each.state === "repeating") return pill("repeats", "accent");
     if (each.state === "in-window") return pill(`window of ${counted(each.messages, "message")}`, "accent");
     return [text(shortName(each.topic)), each.state === "in-flight" && [" ", pill("in flight", "good")]];
   };
