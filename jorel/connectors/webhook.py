@@ -15,6 +15,7 @@ import aiohttp
 from jorel.config.schema.connectors import WebhookSpec, web_url
 from jorel.connectors.contracts import Pace
 from jorel.connectors.secrets import secret
+from jorel.connectors.signing import Signer
 from jorel.core.destination import Destination, PublishFailed, Refused
 from jorel.core.envelope import Envelope
 from jorel.core.message import OUTPUT_ID
@@ -39,6 +40,7 @@ class Webhook:
             self._headers[header.lower()] = secret(variable, f"sink {name!r}")
         if spec.token_env:
             self._headers["authorization"] = f"Bearer {secret(spec.token_env, f'sink {name!r}')}"
+        self._signer = Signer(spec.signing_secret_env, f"sink {name!r}") if spec.signing_secret_env else None
         # Receivers know a push by its `subscription`. There is no real one, so this names the sink.
         self._subscription = f"projects/jorel/subscriptions/{name}"
         self._session: aiohttp.ClientSession | None = None
@@ -71,6 +73,8 @@ class Webhook:
             headers["jorel-attributes"] = json.dumps(message.attributes)  # which escapes all but printable ASCII
             if message.ordering_key:
                 headers["jorel-ordering-key"] = quote(message.ordering_key, safe="")
+        if self._signer:
+            headers |= self._signer.headers(output_id, int(time.time()), body)
         seconds = self._spec.timeout / SECOND
         try:
             async with (

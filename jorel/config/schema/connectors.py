@@ -12,6 +12,7 @@ from jorel.core.plugins import SinkPlugin, SourcePlugin
 from jorel.core.times import SECOND
 
 _OWN_HEADERS = ("content-length", "transfer-encoding", "connection", "idempotency-key")
+_SIGNING_HEADERS = ("webhook-id", "webhook-timestamp", "webhook-signature")
 _SECRET_HEADERS = ("authorization", "proxy-authorization", "cookie", "x-api-key")
 
 
@@ -46,7 +47,10 @@ def _address(value: Any) -> str:
     return parts[0]
 
 
-Variable = Annotated[str, _matching(r"[A-Za-z_]\w*", "must be the name of an environment variable, with no $")]
+# A signing secret can pass for a name, and the error for a variable that is not set would show it.
+Variable = Annotated[
+    str, _matching(r"(?!whsec_)[A-Za-z_]\w*", "must be the name of an environment variable, with no $")
+]
 Header = Annotated[str, _matching(r"[\w-]+", "must be a header's name: letters, digits and hyphens")]
 HeaderValue = Annotated[str, _matching(r"[ -~]*", "must be one line of ASCII")]
 
@@ -61,6 +65,8 @@ class WebhookSpec(Section):
     """The environment variable that holds the URL, where that is a secret."""
     token_env: Variable | None = None
     """The environment variable that holds a bearer token."""
+    signing_secret_env: Variable | None = None
+    """The environment variable that holds a Standard Webhooks secret, or several with spaces between them."""
     headers: dict[Header, HeaderValue] = Field(default_factory=dict)
     headers_env: dict[Header, Variable] = Field(default_factory=dict)
     """Headers whose values are secrets, each with its environment variable."""
@@ -75,8 +81,9 @@ class WebhookSpec(Section):
     def _is_usable(self) -> Self:
         if bool(self.url) == bool(self.url_env):
             raise ValueError("needs either url or url-env")
+        own = _OWN_HEADERS + (_SIGNING_HEADERS if self.signing_secret_env else ())
         for header in [*self.headers, *self.headers_env]:
-            if header.lower() in _OWN_HEADERS or header.lower().startswith("jorel-"):
+            if header.lower() in own or header.lower().startswith("jorel-"):
                 raise ValueError(f"the header {header} is set by Jor-El")
             if header in self.headers and header.lower() in _SECRET_HEADERS:
                 raise ValueError(f"the header {header} is a secret: name its environment variable under headers-env")
