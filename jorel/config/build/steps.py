@@ -11,15 +11,18 @@ from jorel.config.schema.values import resource_path
 from jorel.config.schema.windows import Computed, WindowSpec
 from jorel.core.destination import Destination, Feed, Sink, Topic
 from jorel.core.envelope import digest
+from jorel.core.steps.backoff import Backoff
 from jorel.core.steps.base import Step
 from jorel.core.steps.coding import DECODERS, ENCODERS, Recode
 from jorel.core.steps.control import Fail, ForEach, Switch, Try
 from jorel.core.steps.delay import Delay
+from jorel.core.steps.deliver_between import DeliverBetween, Hours
 from jorel.core.steps.edit import Delete, Filter, Set
 from jorel.core.steps.plugin import PluginStep
 from jorel.core.steps.remote import Endpoint, Remote
 from jorel.core.steps.send import Send
 from jorel.core.steps.split import Split
+from jorel.core.steps.spread import Spread
 from jorel.core.windows.count import Count
 from jorel.core.windows.debounce import Debounce
 from jorel.core.windows.fixed import Fixed
@@ -87,6 +90,12 @@ class StepBuilder:
             return Recode(ENCODERS[spec.encode] if spec.encode else DECODERS[str(spec.decode)])
         if spec.delay:
             return Delay(spec.delay)
+        if hours := spec.deliver_between:
+            return DeliverBetween(Hours(hours.from_, hours.to, hours.days), hours.timezone_from or hours.timezone)
+        if spec.spread:
+            return Spread(spec.spread)
+        if spec.backoff:
+            return Backoff(spec.backoff.first, spec.backoff.max, spec.backoff.attempts)
         if spec.switch:
             cases = enumerate(spec.switch, 1)
             return Switch([(case.when, self._list(case.steps, f"{within}{number}.", rest)) for number, case in cases])
@@ -133,6 +142,7 @@ class StepBuilder:
             spec.time and spec.time.source,
             computed,
             spec.format,
+            *([str(spec.timezone)] if spec.timezone else []),  # stored windows without one have a hash without it
         )
         keeps = spec.on_trigger == "keep" or (spec.on_trigger is None and reducer.owns_reset)
         every, periodically = spec.trigger_every, spec.trigger_periodically
@@ -176,9 +186,9 @@ def _kind(spec: WindowSpec) -> Kind:
         case "count":
             return Count(size)
         case "periodic":
-            return Periodic(size)
+            return Periodic(size, spec.timezone)
         case "fixed":
-            return Fixed(size, spec.time, spec.allowed_lateness or 0)
+            return Fixed(size, spec.time, spec.allowed_lateness or 0, spec.timezone)
         case "session":
             return Session(size)
         case "debounce":

@@ -9,7 +9,18 @@ from pydantic import Field, field_validator
 from jorel.config.schema.connectors import RemoteSpec
 from jorel.config.schema.expressions import Array, ArrayPath, Condition, Target, Value, WhenDue
 from jorel.config.schema.plugins import StepPluginSpec
-from jorel.config.schema.values import OneOf, OneOrMore, PipelineName, Section, Text, Topic, short_in_schema, shorthand
+from jorel.config.schema.timing import BackoffSpec, DeliverBetweenSpec
+from jorel.config.schema.values import (
+    OneOf,
+    OneOrMore,
+    Period,
+    PipelineName,
+    Section,
+    Text,
+    Topic,
+    short_in_schema,
+    shorthand,
+)
 from jorel.config.schema.windows import WindowSpec
 
 Steps = Annotated[list["StepSpec"], Field(min_length=1)]
@@ -70,6 +81,12 @@ class StepSpec(OneOf):
     decode: Literal["base64", "gzip"] | None = None
     delay: WhenDue | None = None
     """A duration, or CEL for a duration or a time."""
+    deliver_between: DeliverBetweenSpec | None = None
+    """Moves the due time forward to the next allowed moment."""
+    spread: Period | None = None
+    """Adds to each message's due time its own share of this duration."""
+    backoff: BackoffSpec | None = None
+    """Counts a retry in the attribute retry-attempt, and waits twice as long for each."""
     switch: Annotated[list[Case], Field(min_length=1)] | None = None
     try_: TrySpec | None = None
     for_each: ForEachSpec | None = None
@@ -79,6 +96,10 @@ class StepSpec(OneOf):
     plugin: StepPluginSpec | None = None
     remote: RemoteSpec | None = None
     """A step in another process, called over gRPC."""
+
+    @property
+    def sets_due(self) -> bool:
+        return bool(self.delay or self.deliver_between or self.spread or self.backoff)
 
     @field_validator("switch")
     @classmethod

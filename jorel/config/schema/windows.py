@@ -6,6 +6,7 @@ from pydantic import PositiveInt, TypeAdapter, ValidationInfo, WithJsonSchema, f
 
 from jorel.config.schema.expressions import Key, Number, Time
 from jorel.config.schema.plugins import ReducerPluginSpec
+from jorel.config.schema.schedules import Zone
 from jorel.config.schema.values import SCALAR, Duration, OneOf, Period, Section, Size, nearest
 
 Format = Literal["pubsub", "json"]
@@ -13,6 +14,7 @@ Format = Literal["pubsub", "json"]
 _SIMPLE_REDUCERS = ["collect", "first", "last", "count"]
 _ONLY_FOR = {
     "size": ("count", "periodic", "fixed", "session"),
+    "timezone": ("periodic", "fixed"),
     "time": ("fixed",),
     "allowed_lateness": ("fixed",),
     "max_wait": ("debounce",),
@@ -33,6 +35,8 @@ class WindowSpec(Section):
     """Where one window ends and the next begins."""
     size: Annotated[int | None, WithJsonSchema(SCALAR)] = None
     """A number of messages for count, a length of time for periodic and fixed, and the gap for session."""
+    timezone: Zone | None = None
+    """Aligns a periodic or fixed window to this zone's clock, so that a day is the local day."""
     key: Key | None = None
     """CEL. Defaults to the message's own key."""
     time: Time | None = None

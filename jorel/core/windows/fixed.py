@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from datetime import tzinfo
 
 from jorel.core.envelope import Envelope
 from jorel.core.expressions.expression import Expression
@@ -6,11 +7,12 @@ from jorel.core.failure import StepFailed
 from jorel.core.key_state import OpenWindow, Trigger
 from jorel.core.times import TEN_YEARS, format_duration, format_instant, is_number
 from jorel.core.windows.kind import Kind
+from jorel.core.windows.periods import period_at
 
 
 @dataclass
 class Fixed(Kind):
-    """Equal periods of event time, aligned to the Unix epoch.
+    """Periods of event time.
 
     Nothing is remembered of a window that is done: a member that arrives later opens its period again, as `late`.
     """
@@ -18,6 +20,7 @@ class Fixed(Kind):
     size: int
     time: Expression | None = None
     lateness: int = 0
+    zone: tzinfo | None = None
 
     def period_of(self, message: Envelope, now: int, replaying: bool) -> int:
         published = message.publish_time
@@ -25,16 +28,16 @@ class Fixed(Kind):
         if not 0 <= time <= published + TEN_YEARS:
             hint = "; a number counts as Unix seconds" if self.time and is_number(str(self.time.of(message))) else ""
             raise StepFailed(f"its time is before 1970 or over 10 years ahead{hint}")
-        start = time - time % self.size
-        if published > start + self.size + self.lateness and not replaying:
+        start, end = period_at(time, self.size, self.zone)
+        if published > end + self.lateness and not replaying:
             raise StepFailed(
                 f"published at {format_instant(published)}, too late for the window that ended at "
-                f"{format_instant(start + self.size)} with an allowed-lateness of {format_duration(self.lateness)}"
+                f"{format_instant(end)} with an allowed-lateness of {format_duration(self.lateness)}"
             )
         return start
 
     def set_fire_time(self, window: OpenWindow) -> None:
-        end = window.period + self.size
+        _, end = period_at(window.period, self.size, self.zone)
         if window.opened <= end and not window.has_fired:
             window.fire_at, window.trigger = end, Trigger.WATERMARK
         elif window.opened <= end + self.lateness:
@@ -46,4 +49,4 @@ class Fixed(Kind):
         return trigger in (Trigger.DONE, Trigger.LATE) or (trigger is Trigger.WATERMARK and not self.lateness)
 
     def bounds(self, window: OpenWindow) -> tuple[int, int]:
-        return window.period, window.period + self.size
+        return window.period, period_at(window.period, self.size, self.zone)[1]
