@@ -15,7 +15,8 @@ Chosen = Annotated[
     typer.Option("--pipeline", "-p", metavar="NAME|FILE", help="One of the config's, or a managed pipeline's file."),
 ]
 SubscriptionName = Annotated[
-    str | None, typer.Option("--subscription", "-s", metavar="NAME", help="An ingress subscription; the first by default.")
+    str | None,
+    typer.Option("--subscription", "-s", metavar="NAME", help="An ingress subscription; the first by default."),
 ]
 
 

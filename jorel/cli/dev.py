@@ -127,7 +127,9 @@ def _greet(config: "Config", host: str, url: str | None, link: str) -> None:
     for each in config.all.values():
         lines += [f"  pipeline {each.name}"] * (len(config.all) > 1)
         for path, topic in each.inputs.items():
-            lines.append(f"  in   {short_name(topic)}" + f", by subscription {short_name(path)}" * (len(each.inputs) > 1))
+            lines.append(
+                f"  in   {short_name(topic)}" + f", by subscription {short_name(path)}" * (len(each.inputs) > 1)
+            )
         for topic in output_topics(each):
             lines.append(f"  out  {short_name(topic)}, with subscription {short_name(subscription_on(each, topic))}")
     lines += ["", "Watch it in your browser:", "", f"  {link}"]

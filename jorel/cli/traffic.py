@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jorel.cli.choosing import SubscriptionName, Chosen, all_pipelines, one_pipeline
+from jorel.cli.choosing import Chosen, SubscriptionName, all_pipelines, one_pipeline
 from jorel.cli.options import DEFAULT_CONFIG, AsJson, ConfigPath
 from jorel.cli.terminal import parse_attributes, print_json, printable
 from jorel.errors import JorelError

@@ -21,7 +21,11 @@ _MAX_LISTED = 10  # messages that one step passes on
 
 @commands.command("try")
 def try_(
-    config: ConfigPath = DEFAULT_CONFIG, pipeline: Chosen = None, attribute: Attributes = None, subscription: SubscriptionName = None, as_json: AsJson = False
+    config: ConfigPath = DEFAULT_CONFIG,
+    pipeline: Chosen = None,
+    attribute: Attributes = None,
+    subscription: SubscriptionName = None,
+    as_json: AsJson = False,
 ) -> None:
     """Run JSON lines from standard input through the config, and show what each step does.
 
@@ -30,7 +34,9 @@ def try_(
     from jorel.simulator.trying import try_lines
 
     events, failed = [], False
-    for event in try_lines(one_pipeline(config, pipeline), sys.stdin.buffer, parse_attributes(attribute or []), subscription):
+    for event in try_lines(
+        one_pipeline(config, pipeline), sys.stdin.buffer, parse_attributes(attribute or []), subscription
+    ):
         if event["event"] == "error":
             failed = True
             print(printable(f"line {event['line']}: {event['reason']}"), file=sys.stderr)

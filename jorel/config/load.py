@@ -156,7 +156,7 @@ def section_problems(section: Any, project: Any) -> list[Problem]:
 
 
 def loop_problems(config: Config, at: Location = ()) -> Iterator[Problem]:
-    if config.pipeline.dead_letter_topic in map(Topic, config.inputs.values()):
+    if config.pipeline.dead_letter_topic in [Topic(each) for each in config.inputs.values()]:
         reason = "dead-letter-topic is this pipeline's ingress topic, so dead letters would loop: name another topic"
         yield (*at, "dead-letter-topic"), reason
 
@@ -195,7 +195,9 @@ def _problems_between(file: Any, sections: Sections) -> Iterator[Problem]:
             if file.get(key) is None and not get_close_matches(key, file.keys() - {key}, 1, 0.75):
                 yield (key,), f"{key!r} is missing"
     for at, section in sections.values():
-        yield from (((*at, *location), reason) for location, reason in section_problems(section, file.get("project-id")))
+        yield from (
+            ((*at, *location), reason) for location, reason in section_problems(section, file.get("project-id"))
+        )
     yield from graph_problems(file, sections)
     yield from sink_problems(file, sections)
     yield from source_problems(file, sections)

@@ -30,7 +30,7 @@ class Envelope(Struct, array_like=True, gc=False):
     position: bytes
     due: int = 0
     key: bytes | None = None
-    own_due: int | None = None  # its due time before any delay step
+    own_due: int | None = None  # its due time before any step changed that
     delay_from: int = 0  # for a window's output, the time from which a delay step counts
     due_after: int = 0  # its real due time, while it waits for a remote step and so is due at once
     # The rest are set only on a window's output.
@@ -62,7 +62,9 @@ class Reference(Struct, gc=False):
 def published(message: Message, publish_time: int, message_id: str, subscription: str = "") -> Envelope:
     """The message as an input."""
     at = position(publish_time, message_id)
-    return Envelope(message.data, dict(message.attributes), message.ordering_key, publish_time, at, subscription=subscription)
+    return Envelope(
+        message.data, dict(message.attributes), message.ordering_key, publish_time, at, subscription=subscription
+    )
 
 
 def position(publish_time: int, message_id: str = "") -> bytes:

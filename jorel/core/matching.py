@@ -107,7 +107,9 @@ def _key_text(matcher: Route | ControlEvent, message: Envelope) -> str | None:
     try:
         return matcher.key.name_for(message, "key")
     except StepFailed as failure:
-        raise BadInput(f"{_named(matcher)}: {failure.reason}", matcher.name if isinstance(matcher, Route) else "") from None
+        raise BadInput(
+            f"{_named(matcher)}: {failure.reason}", matcher.name if isinstance(matcher, Route) else ""
+        ) from None
 
 
 def _taken(

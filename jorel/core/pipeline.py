@@ -110,7 +110,7 @@ class Pipeline:
 
     @cached_property
     def may_block(self) -> bool:
-        return any(map(_is_slow, [*self.routes, *self._control_events]))
+        return any(map(_is_slow, self.routes)) or any(map(_is_slow, self._control_events))
 
     @cached_property
     def may_replace(self) -> bool:

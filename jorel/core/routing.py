@@ -1,19 +1,17 @@
 """From a batch of inputs to its effects: sort them into routes, and run the steps."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import partial
 
 from msgspec.structs import replace
 
-from jorel.core.attributes import BadInput, check_readable, control_of, is_reserved, no_time, own_due
-from jorel.core.effects import Control, DeadLetter, Effects, Mark, Outcome
+from jorel.core.effects import DeadLetter, Effects, Outcome
 from jorel.core.envelope import Envelope, digest, key_of
 from jorel.core.failure import StepFailed
 from jorel.core.limits import wire_size
 from jorel.core.matching import keyed, sort_into_routes
-from jorel.core.message import AGGREGATION_ID, CONTROL, DEDUP_ID, DELAY, MESSAGE_TYPE
+from jorel.core.message import AGGREGATION_ID, CONTROL, DEDUP_ID, MESSAGE_TYPE
 from jorel.core.pipeline import Pipeline, Route
 from jorel.core.steps.base import Overgrown, StepContext, isolated, run_steps
 from jorel.core.steps.send import Send

@@ -9,6 +9,7 @@ from jorel.core.cron_fields import HOUR, MINUTE, MONTH, Days
 from jorel.core.envelope import Envelope, digest, position
 from jorel.core.message import DELAY
 from jorel.core.times import DAY, from_datetime, to_datetime
+from jorel.core.zones import offset_at
 
 _NICKNAMES = {
     "@yearly": "0 0 1 1 *",
@@ -52,7 +53,7 @@ class Cron:
 
     def after(self, instant: int, zone: tzinfo) -> int | None:
         # Where the clocks are about to go back, a face that has passed comes again.
-        start = instant + min(_offset(each, zone) for each in (instant, instant + DAY))
+        start = instant + min(offset_at(each, zone) for each in (instant, instant + DAY))
         later: list[int] = []
         for face in self._faces_after(to_datetime(start)):
             instants = self._instants(face, zone)
@@ -82,11 +83,7 @@ class Cron:
 def _shown_at(face: datetime, zone: tzinfo) -> list[int]:
     """When the zone's clocks show this: never if they skip it, and twice if they go back over it."""
     instants = {from_datetime(face.replace(tzinfo=zone, fold=fold)) for fold in (0, 1)}
-    return sorted(each for each in instants if each + _offset(each, zone) == from_datetime(face))
-
-
-def _offset(instant: int, zone: tzinfo) -> int:
-    return from_datetime(to_datetime(instant).astimezone(zone).replace(tzinfo=UTC)) - instant
+    return sorted(each for each in instants if each + offset_at(each, zone) == from_datetime(face))
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,7 +24,9 @@ async def send(channel: Channel, config: Config, messages: list[Message], subscr
         for request in limits.requests(messages):
             await publisher.publish(Topic(topic), request)
     except PublishFailed as error:
-        raise JorelError(f"cannot publish to {topic}: {error} (is `jorel dev` running, or has `jorel setup` run?)") from None
+        raise JorelError(
+            f"cannot publish to {topic}: {error} (is `jorel dev` running, or has `jorel setup` run?)"
+        ) from None
     return topic
 
 

@@ -48,7 +48,12 @@ class _Group:
 
 class Gatherer:
     def __init__(
-        self, storage: Storage, routes: RouteVersions, origin: Origin, others: list[Source], on_committed: Callable[[Committed], None]
+        self,
+        storage: Storage,
+        routes: RouteVersions,
+        origin: Origin,
+        others: list[Source],
+        on_committed: Callable[[Committed], None],
     ) -> None:
         self._storage, self._routes, self._origin, self._on_committed = storage, routes, origin, on_committed
         self._others = others  # the pipeline's other sources

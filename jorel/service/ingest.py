@@ -49,7 +49,9 @@ class _Routing:
 
 
 class Ingest:
-    def __init__(self, storage: Storage, routes: RouteVersions, sources: list[Source], on_committed: Callable[[Committed], None]) -> None:
+    def __init__(
+        self, storage: Storage, routes: RouteVersions, sources: list[Source], on_committed: Callable[[Committed], None]
+    ) -> None:
         self._storage, self._routes, self._on_committed = storage, routes, on_committed
         self._sources = sources
         self._line: list[_Routing] = []

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import Decimal
 from itertools import groupby
 from operator import attrgetter
@@ -12,9 +12,8 @@ from jorel.config.schema.tests import ConfigTest, Data, Expectation
 from jorel.config.schema.values import resource_path
 from jorel.core.dead_letters import COPIES_ROUTE
 from jorel.core.destination import Destination, Feed, Sink, Topic
-from jorel.core.envelope import Envelope, published
+from jorel.core.envelope import published
 from jorel.core.message import Message
-from jorel.core.pipeline import Pipeline
 from jorel.core.times import format_duration, parse_instant
 from jorel.simulator.network import Network
 

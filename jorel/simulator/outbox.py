@@ -3,19 +3,13 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from datetime import datetime
 from itertools import groupby
 from operator import attrgetter
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from jorel.core.destination import Destination
 from jorel.core.effects import Effects
-from jorel.core.envelope import Envelope
-from jorel.core.message import Message
 from jorel.core.outputs import Revision, WaitingOutput, as_waiting
-from jorel.core.times import to_datetime
 from jorel.simulator.sent import Sent
 from jorel.simulator.throttle import Throttle
 

@@ -189,7 +189,9 @@ class Simulator:
             self._wakes = sorted((wake, key) for key, state in self._keys.items() if (wake := state.wake) is not None)
 
     def _dispatch(self) -> list[Sent]:
-        due = self._outbox.take_due(self.now, lambda row: isinstance(row.destination, RemoteStep) or self._has_expired(row))
+        due = self._outbox.take_due(
+            self.now, lambda row: isinstance(row.destination, RemoteStep) or self._has_expired(row)
+        )
         if self._expiries or self.pipeline.remotes:
             due = self._only_outputs(due)
         self.outcomes[Outcome.SENT] += len(due)

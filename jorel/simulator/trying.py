@@ -19,7 +19,9 @@ from jorel.simulator.engine import Engine, Result
 Event = dict[str, Any]
 
 
-def try_lines(config: Config, lines: Iterable[bytes], attributes: dict[str, str], subscription: str | None = None) -> Iterator[Event]:
+def try_lines(
+    config: Config, lines: Iterable[bytes], attributes: dict[str, str], subscription: str | None = None
+) -> Iterator[Event]:
     config.subscription_named(subscription)
     engine = Engine(config, start=to_datetime(START), trace=True)
     for number, line in enumerate(lines, 1):
@@ -33,10 +35,16 @@ def try_lines(config: Config, lines: Iterable[bytes], attributes: dict[str, str]
 
 def _fields(line: bytes) -> dict[str, Raw]:
     fields = fields_of(line)
-    return fields if list(fields) in (["wait"], ["flush"]) else as_message_fields(line, fields, [*KEYS, "at", "subscription"])
+    return (
+        fields
+        if list(fields) in (["wait"], ["flush"])
+        else as_message_fields(line, fields, [*KEYS, "at", "subscription"])
+    )
 
 
-def _obey(engine: Engine, fields: dict[str, Raw], attributes: dict[str, str], subscription: str | None, number: int) -> Iterator[Event]:
+def _obey(
+    engine: Engine, fields: dict[str, Raw], attributes: dict[str, str], subscription: str | None, number: int
+) -> Iterator[Event]:
     now = from_datetime(engine.now)
     if "wait" in fields:
         yield from _events(engine.advance(timedelta(microseconds=_duration(fields, "wait"))))

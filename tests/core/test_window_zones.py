@@ -82,7 +82,7 @@ def test_lateness_counts_from_the_local_end():
 
 def test_only_a_zone_changes_the_grouping_that_stored_windows_have():
     def grouping(more):
-        [window] = chain(f"- window: {{type: fixed, size: 1d{more}}}").windows.values()
+        window = chain(f"- window: {{type: fixed, size: 1d{more}}}").windows_by_name["default#0"]
         return window.grouping
 
     assert grouping("") == digest("default#0", "('fixed', 86400000000, None, None, 'collect', 'pubsub')")[:8]

@@ -17,9 +17,9 @@ from jorel.config.schema.steps import flattened
 from jorel.config.schema.values import resource_path
 from jorel.core.destination import Topic
 from jorel.core.effects import Control
-from jorel.core.routing import repeat_window
 from jorel.core.pipeline import ControlEvent, Pipeline, Route
 from jorel.core.plugin_versions import NeedsAttention
+from jorel.core.routing import repeat_window
 from jorel.core.steps.remote import Remote
 from jorel.core.windows.step import WindowStep
 
@@ -87,7 +87,13 @@ def _build_route(
         spec.key,
         spec.replace,
         [
-            ControlEvent(control, name, event.key or spec.key, [name] if spec.key else matchers["types"], **_matchers(project, event))
+            ControlEvent(
+                control,
+                name,
+                event.key or spec.key,
+                [name] if spec.key else matchers["types"],
+                **_matchers(project, event),
+            )
             for control, events in ((Control.CANCEL, spec.cancel_on), (Control.FLUSH, spec.flush_on))
             for event in events
         ],
@@ -96,7 +102,7 @@ def _build_route(
         gives_time=spec.delay is not None or any(step.sets_due or step.window for step in flattened(spec.steps)),
         has_delay_step=any(step.sets_due for step in flattened(spec.steps)),
         may_block=builder.may_block,
-        expands=builder._expands,
+        expands=builder.expands,
         rate=spec.rate_limit,
         rate_is_per_group=bool(spec.rate_limit_by),
         expires_after=spec.expires_after,

@@ -47,7 +47,7 @@ class StepBuilder:
         self.remotes: dict[bytes, Remote] = {}
         self.destinations: dict[Destination, None] = {}
         self.may_block = False
-        self._expands = False  # whether a step built so far does, which covers all those after a window
+        self.expands = False  # whether a step built so far does, which covers all those after a window
 
     def route_steps(self, spec: DefaultRoute) -> list[Step]:
         self._rate_limit_by, self.may_block = spec.rate_limit_by, bool(spec.rate_limit_by)
@@ -55,9 +55,11 @@ class StepBuilder:
             [self._labelled(self._send(self._topics(spec.topic_name)), "topic-name")] if spec.topic_name else []
         )
         if spec.aggregation != "no":
-            kind = Debounce(spec.aggregation, spec.max_wait, spec.max_count, spec.max_bytes)
+            kind = Debounce(spec.aggregation, spec.max_wait, spec.max_count, spec.max_bytes, bool(spec.until))
             reducer = {"last": Last(), "all": Collect(spec.format)}.get(spec.aggregation, First())
-            window = self._add_window(kind, reducer, last, (spec.aggregation, spec.format), keyless_goes_alone=True)
+            window = self._add_window(
+                kind, reducer, last, (spec.aggregation, spec.format), keyless_goes_alone=True, until=spec.until
+            )
             last = [self._labelled(window, "aggregation")]
         return self._list(spec.steps, "", lambda rest: rest + last) + last
 
@@ -71,7 +73,7 @@ class StepBuilder:
         return steps
 
     def _step(self, spec: StepSpec, within: str, rest: Rest) -> Step:
-        self._expands |= bool(spec.split or spec.for_each or spec.decode == "gzip")
+        self.expands |= bool(spec.split or spec.for_each or spec.decode == "gzip")
         self.may_block |= not (spec.send or spec.remote or spec.window)
         if spec.send and spec.send.sink:
             return self._send([Sink(spec.send.sink)])
@@ -147,7 +149,15 @@ class StepBuilder:
         keeps = spec.on_trigger == "keep" or (spec.on_trigger is None and reducer.owns_reset)
         every, periodically = spec.trigger_every, spec.trigger_periodically
         return self._add_window(
-            _kind(spec), reducer, then, grouping, key=spec.key, every=every, periodically=periodically, keeps=keeps
+            _kind(spec),
+            reducer,
+            then,
+            grouping,
+            key=spec.key,
+            every=every,
+            periodically=periodically,
+            keeps=keeps,
+            until=spec.until,
         )
 
     def _add_window(
@@ -158,7 +168,7 @@ class StepBuilder:
         window = WindowStep(
             self.pipeline, name, version, digest(name, repr(grouping))[:8], kind, reducer, then, **options
         )
-        window.expands = self._expands
+        window.expands = self.expands
         self.windows[version] = window
         return window
 
@@ -192,7 +202,7 @@ def _kind(spec: WindowSpec) -> Kind:
         case "session":
             return Session(size)
         case "debounce":
-            limits = spec.max_wait, spec.max_count, spec.max_bytes
+            limits = spec.max_wait, spec.max_count, spec.max_bytes, bool(spec.until)
             return Debounce(
                 "last" if spec.reducer == "last" else "first" if spec.reducer == "first" else "all", *limits
             )

@@ -5,7 +5,20 @@ from collections.abc import Iterator
 
 import yaml
 
-_CEL_KEYS = ("when", "filter", "split", "delay", "key", "until", "rate-limit-by", "timezone-from", "time", "sum", "min", "max")
+_CEL_KEYS = (
+    "when",
+    "filter",
+    "split",
+    "delay",
+    "key",
+    "until",
+    "rate-limit-by",
+    "timezone-from",
+    "time",
+    "sum",
+    "min",
+    "max",
+)
 _CEL_STRING_OR_COMMENT = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|(//.*)""")
 _VARIABLE = re.compile(r"\$\{[A-Z_][A-Z\d_]*(?=[}:?-])|\$\([A-Z_][A-Z\d_]*(?=\))|^\$[A-Z_][A-Z\d_]+$")
 _ANY_CASE_VARIABLE = re.compile(rf"{_VARIABLE.pattern}|\$\{{[A-Za-z_][\w.]*(?=[}}:?-])")

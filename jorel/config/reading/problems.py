@@ -65,9 +65,12 @@ def routing_problems(file: Any) -> Iterator[Problem]:
         if not isinstance(route, dict):
             continue
         name = str(route.get("name") or implied_name(route))
-        if not route.get("name") and ("when" in route or (not name and route.keys() & {"message-type", "subscription"})):
-            yield ("routing", index), "a route with a list of types or a when must have a name" if "when" in route or "message-type" in route else "a route with a list of subscriptions must have a name"
-        kinds = list(product(listed(route.get("subscription")) or [None], listed(route.get("message-type")) or [None]))
+        if not route.get("name") and ("when" in route or len(listed(route.get("message-type"))) > 1):
+            yield ("routing", index), "a route with a list of types or a when must have a name"
+        elif not name and listed(route.get("subscription")):
+            yield ("routing", index), "a route with a list of subscriptions must have a name"
+        matched: list[list[Any]] = [listed(route.get(key)) or [None] for key in ("subscription", "message-type")]
+        kinds = [(subscription, message_type) for subscription in matched[0] for message_type in matched[1]]
         earlier = [next(filter(None, map(taken.get, product((a, None), (b, None)))), None) for a, b in kinds]
         if all(earlier):
             yield ("routing", index), f"this route can never match: route {earlier[0]!r} takes its messages first"

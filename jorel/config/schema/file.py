@@ -126,8 +126,6 @@ class DefaultRoute(Section):
     def _is_consistent(self) -> Self:
         if (self.cancel_on or self.flush_on) and not (self.key or getattr(self, "message_type", None)):
             raise ValueError("cancel-on and flush-on need the route to have a key or a message-type")
-        if self.replace and self.aggregation != "no":
-            raise ValueError(f"with replace, `aggregation: {self.aggregation}` would never see two messages")
         check_until_limit(self.until, "max-count", self.max_count)
         return self
 
@@ -140,7 +138,7 @@ def _or_drop(given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
     if not isinstance(given, str):
         return validate(given)
     if given != "drop":
-        raise ValueError(f"{given[:60]!r} is not a route: write drop, or a mapping such as {{topic-name: {given[:60]}}}")
+        raise ValueError(f"{given[:60]!r} is not a route: write drop, or a mapping with a topic-name")
     route = DropRoute.model_construct()
     route._source = {"drop": True}
     return route

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import PositiveInt, TypeAdapter, ValidationInfo, WithJsonSchema, field_validator, model_validator
 
-from jorel.config.schema.expressions import Key, Number, Time
+from jorel.config.schema.expressions import Key, Number, Time, Until, check_until_limit
 from jorel.config.schema.plugins import ReducerPluginSpec
 from jorel.config.schema.schedules import Zone
 from jorel.config.schema.values import SCALAR, Duration, OneOf, Period, Section, Size, nearest
@@ -51,6 +51,8 @@ class WindowSpec(Section):
     """What the window emits."""
     format: Format = "pubsub"
     """How collect lists its members: in Pub/Sub's REST form, or as their JSON bodies."""
+    until: Until | None = None
+    """CEL over `members`, each with data and attributes. It fires a collecting window as soon as it holds."""
     on_trigger: Literal["reset", "keep"] | None = None
     """Whether the accumulator starts again after a trigger. Defaults to reset."""
     max_wait: Period | None = None
@@ -75,10 +77,10 @@ class WindowSpec(Section):
             )
         return str(reducer)
 
-    @field_validator(*_ONLY_FOR, "format")
+    @field_validator(*_ONLY_FOR, "format", "until")
     @classmethod
     def _has_an_effect(cls, value: Any, info: ValidationInfo) -> Any:
-        if info.field_name == "format":
+        if info.field_name in ("format", "until"):
             if info.data.get("reducer", "collect") != "collect":
                 raise ValueError("has an effect only with `reducer: collect`")
         elif "type" in info.data and info.data["type"] not in _ONLY_FOR[str(info.field_name)]:
@@ -91,4 +93,8 @@ class WindowSpec(Section):
             raise ValueError(f"a {self.type} window needs a size")
         if self.time and self.allowed_lateness is None:
             raise ValueError("with time, allowed-lateness is required, such as 0s or 5m")
+        if self.until and self.on_trigger == "keep":
+            raise ValueError("until cannot go with `on-trigger: keep`, since it would hold for every later member")
+        check_until_limit(self.until, "max-count", self.max_count)
+        check_until_limit(self.until, "size", self.size if self.type == "count" else None)
         return self

@@ -17,15 +17,16 @@ The window's kind says whether a firing ends it. Once one has ended, the next me
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from operator import attrgetter
+from operator import attrgetter, is_
 
 from msgspec import Struct
 
 from jorel.core.effects import Outcome
 from jorel.core.envelope import time_of
+from jorel.core.failure import StepFailed
 from jorel.core.key_state import KeyState, KeyStates, Member, Queue, QueueName, Trigger, next_flush
 from jorel.core.steps.base import StepContext
-from jorel.core.windows.accumulator import Accumulator, Firings
+from jorel.core.windows.accumulator import Accumulator, Firing, Firings
 from jorel.core.windows.arrive import keep_only_last, put_away
 from jorel.core.windows.step import WindowsByVersion
 
@@ -82,6 +83,7 @@ class _Reading(Struct, gc=False):
     firings: Firings
     watermark: int
     open: Accumulator | None = None
+    forms: dict[int, bytes] | None = None  # for `until`
 
     def read_page(self, page: list[Member]) -> int:
         """Reads the first of the queue's stored members, and returns how many can leave the members table."""
@@ -90,6 +92,8 @@ class _Reading(Struct, gc=False):
         # What was not reduced is the page's tail. It can stay where it is, unless it may now fit the key's row.
         staying = [member for member in rest if not member.summary_of]
         if whole and (len(rest) == 1 or (queue.window and self.steps[queue.window.version].latest_only)):
+            staying = []
+        if not all(map(is_, reversed(staying), reversed(page))):  # one among them has become a dead letter
             staying = []
         consumed = page[: len(page) - len(staying)]
         queue.members = rest[: len(rest) - len(staying)]
@@ -104,6 +108,7 @@ class _Reading(Struct, gc=False):
         survivors = [each for each in members if each.weight > 1 and not each.summary_of]
         for index, member in enumerate(members):
             if cancelled and self._is_cancelled(member):
+                self.queue.checked = b""
                 if not member.summary_of or member.summary_of.held:
                     self.firings.context.effects.note(Outcome.CANCELLED, self.queue.route, [member.message])
             elif window := member.summary_of:
@@ -164,20 +169,28 @@ class _Reading(Struct, gc=False):
         return True
 
     def _add(self, member: Member) -> None:
+        step = self.open.step if self.open else self.steps[member.version]
+        is_met = False
+        if step.until and member.message.position >= self.queue.checked:
+            self.forms = self.forms or {}
+            try:
+                is_met = step.until.is_met([*(self.open.unreduced if self.open else ()), member], self.forms)
+            except StepFailed as failure:
+                self.firings.fail(step, Firing([], [member]), failure)
+                return
         if accumulator := self.open:
             accumulator.add(member)
         else:
-            step = self.steps[member.version]
             window = step.open(member, self.queue.period)
             accumulator = Accumulator(step, window, self.state.cancelled, self.firings, member.message, [member])
             self.open = accumulator
-        step = accumulator.step
         if step.reducer.streams:
             accumulator.reduce()
-        if step.limited and (trigger := step.filled(accumulator.window)):
+        if trigger := Trigger.UNTIL if is_met else step.limited and step.filled(accumulator.window):
             self._fire(accumulator, trigger, member.message.publish_time)
 
     def _fire(self, accumulator: Accumulator, trigger: Trigger, at: int) -> None:
+        self.queue.checked = b""  # the members that follow now have other company
         if accumulator.step.latest_only:
             self.state.sent[self.queue.grouping] = accumulator.window.last
         if not accumulator.fire(trigger, at):
@@ -191,6 +204,8 @@ class _Reading(Struct, gc=False):
             queue.look_again(self.watermark)
         if not accumulator:
             return unread
+        if accumulator.step.until:
+            queue.checked = unread[0].message.position if unread else accumulator.window.last + b"\0"
         if whole and not unread:
             queue.window = accumulator.window
         queue.oldest = accumulator.window.first

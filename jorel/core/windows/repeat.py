@@ -71,7 +71,8 @@ class _Tick(Step):
     route_ticks: RouteTicks
 
     def run(self, batch: list[Envelope], context: StepContext) -> list[Envelope]:
-        ticks, routes = [_tick_of(repeat, context.now) for repeat in batch], {}
+        ticks = [_tick_of(repeat, context.now) for repeat in batch]
+        routes: dict[bytes, str] = {}  # by position, a route that has taken the tick
         for effects in self.route_ticks(ticks, context):
             context.effects.add(effects)
             for (outcome, route, _), counted in effects.outcomes.items():
@@ -88,7 +89,7 @@ class _Tick(Step):
 
 
 def _tick_of(repeat: Envelope, now: int) -> Envelope:
-    """An input that was published at the tick. One that fires a little ahead must still come before any later cancel."""
+    """An input that was published at the tick. One that fires ahead must still come before any later cancel."""
     at, position = repeat.fired, position_following(repeat.position, min(repeat.fired, now), repeat.message_id)
     attributes = repeat.attributes | {TICK: format_instant(at)}
     return Envelope(

@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from jorel.core.envelope import Envelope, digest, hashed_number, key_of, position
-from jorel.core.expressions.editor import as_text
 from jorel.core.expressions.expression import Expression
 from jorel.core.failure import StepFailed
 from jorel.core.key_state import Arrival, Member, OpenWindow, Trigger
-from jorel.core.limits import MAX_ATTRIBUTES, attribute_flaw
+from jorel.core.limits import MAX_ATTRIBUTES
 from jorel.core.message import AGGREGATION_ID, MESSAGE_TYPE
 from jorel.core.steps.base import Step, StepContext, run_steps
 from jorel.core.steps.send import Send

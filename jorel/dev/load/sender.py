@@ -18,7 +18,7 @@ _BATCH_BYTES = 4_000_000
 class Sender:
     """Publishes one request at a time, so that what was sent is always messages 0 to `sent`."""
 
-    def __init__(self, plan: Plan, publish: Callable[[list[Message]], Awaitable[None]]) -> None:
+    def __init__(self, plan: Plan, publish: Callable[[list[Message]], Awaitable[object]]) -> None:
         self.plan = plan
         self.sent = 0
         self.seconds = 0.0
