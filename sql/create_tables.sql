@@ -550,4 +550,45 @@ DROP TABLE jorel.receipts_before;
 
 UPDATE jorel.alembic_version SET version_num='0008' WHERE jorel.alembic_version.version_num = '0007';
 
+-- Running upgrade 0008 -> 0009
+
+CREATE TABLE jorel.allowances (
+    id BIGINT NOT NULL,
+    next_send BIGINT NOT NULL,
+    pipeline TEXT COLLATE "C" NOT NULL,
+    PRIMARY KEY (id)
+);
+
+COMMENT ON TABLE jorel.allowances IS 'When a route''s rate limit next allows a message of one value; id is a hash of the two';
+
+CREATE INDEX allowances_by_age ON jorel.allowances (pipeline, next_send);
+
+CREATE TABLE jorel.rate_queues (
+    id BIGINT NOT NULL,
+    lane BIGINT NOT NULL,
+    rate_group BIGINT NOT NULL,
+    wake BIGINT NOT NULL,
+    PRIMARY KEY (id)
+);
+
+COMMENT ON TABLE jorel.rate_queues IS 'When to look at a lane''s rows that wait for one value''s rate limit; id is a hash of the two';
+
+CREATE INDEX rate_queues_by_wake ON jorel.rate_queues (lane, wake);
+
+ALTER TABLE jorel.outbox ADD COLUMN rate_group BIGINT;
+
+COMMENT ON COLUMN jorel.outbox.rate_group IS 'Shared by the rows that have one value of their route''s rate-limit-by';
+
+ALTER TABLE jorel.outbox ADD COLUMN released BIGINT;
+
+COMMENT ON COLUMN jorel.outbox.released IS 'When it stopped waiting for that value''s rate limit';
+
+CREATE INDEX outbox_queued ON jorel.outbox (lane, rate_group, due, substr(sort_key, 9)) WHERE get_byte(sort_key, 0) = 64;
+
+ALTER TABLE jorel.routes ADD COLUMN held_until BIGINT DEFAULT 0 NOT NULL;
+
+COMMENT ON COLUMN jorel.routes.held_until IS 'Until when its rate limit last kept a message back';
+
+UPDATE jorel.alembic_version SET version_num='0009' WHERE jorel.alembic_version.version_num = '0008';
+
 COMMIT;

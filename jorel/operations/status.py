@@ -15,7 +15,7 @@ from jorel.store.db.clock import Clock
 from jorel.store.db.connections import Database, Transaction
 from jorel.store.ingest import watermarks
 from jorel.store.outbox.listing import LaneState, lane_states
-from jorel.store.outbox.routes import routes_of
+from jorel.store.outbox.routes import RouteRow, routes_of
 from jorel.store.pipelines import registry
 from jorel.store.pipelines.listing import pipeline_states
 from jorel.store.stats import LATENESS_BOUNDS_MS, TOTAL, Gauge, Tally, lateness_name
@@ -64,10 +64,12 @@ class RouteStatus(View):
     in_windows: int
     """Messages that open windows hold."""
     windows: int
+    limited: int
+    """Outputs that are due, and wait for the route's rate limit. They are not overdue."""
     overdue: int
     oldest_overdue_seconds: float
     next_due: datetime | None
-    """The earliest due time of a waiting output, which is past if one is overdue."""
+    """The earliest due time of a waiting output, which is past if one is overdue, or its turn under a rate limit."""
     dead_letters: int
     received_per_second: float
     """Over the last one to two minutes, as is `sent_per_second`."""
@@ -102,12 +104,14 @@ async def _status(tx: Transaction, pipeline: str | None, clock: Clock) -> Status
     lanes: dict[Route, list[LaneState]] = defaultdict(list)
     for lane in await lane_states(tx, _MOST_COUNTED):
         lanes[lane.pipeline, lane.route].append(lane)
-    paused = {(route.pipeline, route.name): route.paused for route in await routes_of(tx, names)}
-    routes = sorted((owner, route) for owner, route in paused.keys() | counts.keys() if owner in names)
+    rows = {(route.pipeline, route.name): route for route in await routes_of(tx, names)}
+    routes = sorted((owner, route) for owner, route in rows.keys() | counts.keys() if owner in names)
     return Status(
         now=to_datetime(tx.now),
         pipelines=[each for each in await _pipelines(tx) if each.name in names],
-        routes=[_route(tx.now, route, paused.get(route, False), counts[route], lanes[route]) for route in routes],
+        routes=[
+            _route(tx.now, rows.get(each, RouteRow(*each, False, 0)), counts[each], lanes[each]) for each in routes
+        ],
         oldest_transaction_seconds=await upkeep.oldest_transaction_seconds(tx),
         clock_behind_seconds=clock.correction / SECOND,
     )
@@ -136,16 +140,27 @@ async def _pipelines(tx: Transaction) -> list[PipelineStatus]:
     return found
 
 
-def _route(now: int, route: Route, paused: bool, counts: Counter[Tally], lanes: list[LaneState]) -> RouteStatus:
+def _route(now: int, row: RouteRow, counts: Counter[Tally], lanes: list[LaneState]) -> RouteStatus:
     totals: Counter[str] = Counter()
     recent: Counter[str] = Counter()
     for tally, count in counts.items():
         totals[tally.name] += count
         recent[tally.name] += count * (tally.minute != TOTAL)
     seconds = (MINUTE + now % MINUTE) / SECOND
-    next_due = min((lane.first_due for lane in lanes if lane.first_due is not None), default=None)
-    this_minute = counts[Tally(*route, Gauge.DUE, now // MINUTE)]
-    pipeline, name = route
+    pipeline, name, paused, held_until = row
+    due, parked = (counts[Tally(pipeline, name, gauge, now // MINUTE)] for gauge in (Gauge.DUE, Gauge.LIMITED))
+    limited, this_minute = totals[Gauge.LIMITED], due - parked
+    overdue = totals[Gauge.DUE] - limited - this_minute + _overdue_this_minute(this_minute, lanes, now)
+    # The first row of a queue is overdue once its turn has come.
+    missed = min(sum(lane.woken for lane in lanes), limited)
+    overdue, limited = overdue + missed, limited - missed
+    times = [time for lane in lanes for time in (lane.late_since, lane.first_wake if limited or missed else None)]
+    next_due = min((time for time in times if time is not None), default=None)
+    if next_due is not None and not any(lane.failures for lane in lanes if lane.first_due is not None):
+        next_due = max(next_due, held_until)
+        if now - held_until < LATE:  # the limit on the whole route is what keeps its messages back
+            retrying = min(sum(lane.retrying for lane in lanes), overdue)
+            overdue, limited = retrying, limited + overdue - retrying
     return RouteStatus(
         pipeline=pipeline,
         route=name,
@@ -153,8 +168,9 @@ def _route(now: int, route: Route, paused: bool, counts: Counter[Tally], lanes: 
         waiting=totals[Gauge.WAITING],
         in_windows=totals[Gauge.MEMBERS],
         windows=totals[Gauge.WINDOWS],
-        overdue=totals[Gauge.DUE] - this_minute + _overdue_this_minute(this_minute, lanes, now),
-        oldest_overdue_seconds=_since(next_due, now),
+        limited=limited,
+        overdue=overdue,
+        oldest_overdue_seconds=_since(next_due, now) if overdue or not limited else 0,
         next_due=None if next_due is None else to_datetime(next_due),
         dead_letters=totals[Gauge.DEAD_LETTERS],
         received_per_second=recent[Outcome.RECEIVED] / seconds,

@@ -22,8 +22,8 @@ from jorel.service.alarm import LOOKS_AHEAD
 from jorel.service.settler import Settler
 from jorel.store.outbox.lanes import LaneKind
 from jorel.store.outbox.leases import LEASE, Lease
-from jorel.store.outbox.rows import sort_key_before, time_in
 from jorel.store.outbox.settle import Ended, Failure, Result
+from jorel.store.outbox.sort_keys import sort_key_before, time_in
 
 _BEGIN_WITHIN = 1.2
 _TIMER_STEP = 0.0005  # the loop rounds a sleep to whole milliseconds

@@ -177,9 +177,9 @@ class Dispatcher:
     def _request(self, state: _LaneState, running: RunningPipeline) -> Request:
         lane, last = state.lane, state.last
         request = Request(lane, state.since or 0, min(state.rows, state.most_rows), sweep=last.sweep, lag=last.lag)
-        request.input_first = running.ingest.comes_first
-        if (route := running.pipeline.routes_by_name.get(lane.route)) and not isinstance(lane.destination, RemoteStep):
-            request.rate, request.expires_after = route.rate, route.expires_after
+        request.input_first, request.is_crowded = running.ingest.comes_first, last.is_crowded
+        if route := running.pipeline.routes_by_name.get(lane.route):
+            request.obey(route)
             request.allowance = min(self._round_trip, _MOST_ALLOWANCE)
         request.ahead = 0 if request.rate else self._alarm.ahead
         return request
@@ -202,8 +202,10 @@ class Dispatcher:
             state.last, state.quiet_until = claimed, max(state.quiet_until, elapsed() + claimed.wait)
             if lease:
                 self._start(state, running, lease, asked_at)
+            self._is_behind |= claimed.is_crowded
             if claimed.next_due is not None:
-                self.expect(lane, claimed.next_due, patience=0 if claimed.is_behind else running.patience)
+                goes_on = claimed.is_behind or claimed.is_crowded
+                self.expect(lane, claimed.next_due, patience=0 if goes_on else running.patience)
 
     def _start(self, state: _LaneState, running: RunningPipeline, lease: Lease, asked_at: float) -> None:
         is_behind, route = state.last.is_behind, running.pipeline.routes_by_name.get(state.lane.route)

@@ -29,6 +29,7 @@ _ROUTE = ["pipeline", "route"]
 
 _ROUTE_GAUGES: dict[str, tuple[str, Callable[[RouteStatus], float]]] = {
     "jorel_waiting_messages": ("Outputs that are not yet sent.", lambda route: route.waiting),
+    "jorel_limited_messages": ("Waiting outputs that a rate limit keeps back.", lambda route: route.limited),
     "jorel_overdue_messages": ("Waiting outputs that are past due.", lambda route: route.overdue),
     "jorel_oldest_overdue_seconds": ("How far past due the oldest is.", lambda route: route.oldest_overdue_seconds),
     "jorel_open_windows": ("Windows that have yet to end.", lambda route: route.windows),

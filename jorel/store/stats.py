@@ -28,6 +28,7 @@ class Gauge(StrEnum):
 
     WAITING = "waiting"  # rows in the outbox
     DUE = "due"  # the same rows, under the minute in which each is due
+    LIMITED = "limited"  # those of them that are parked for their value's rate limit, under the same minutes
     WINDOWS = "windows"
     MEMBERS = "members"
     DEAD_LETTERS = "dead-letters"
@@ -54,7 +55,7 @@ class Stats:
     def __init__(self, tx: Transaction, pipeline: str) -> None:
         self._tx, self._pipeline = tx, pipeline
         self._changes: Counter[Tally] = Counter()
-        tx.before_commit.append(self._write)
+        tx.before_commit.append(self.write)
 
     @classmethod
     def of(cls, tx: Transaction, pipeline: str) -> "Stats":
@@ -68,8 +69,15 @@ class Stats:
     def count_waiting(self, route: str, dues: Sequence[int], sign: int) -> None:
         """Rows with these due times came into the outbox (1) or left it (-1)."""
         self.count(route, Gauge.WAITING, sign * len(dues))
+        self._count_by_minute(route, Gauge.DUE, dues, sign)
+
+    def count_limited(self, route: str, dues: Sequence[int], sign: int) -> None:
+        """Rows with these due times were parked (1), or are so no longer (-1)."""
+        self._count_by_minute(route, Gauge.LIMITED, dues, sign)
+
+    def _count_by_minute(self, route: str, name: Gauge, dues: Sequence[int], sign: int) -> None:
         for minute, count in Counter([due // MINUTE for due in dues]).items():
-            self.count(route, Gauge.DUE, sign * count, minute)
+            self.count(route, name, sign * count, minute)
 
     def count_lateness(self, route: str, in_order: Sequence[int]) -> None:
         counted = 0
@@ -89,9 +97,9 @@ class Stats:
             self.count(route, Gauge.MEMBERS, change)
         if self._tx.put_off is None:
             history.add(self._tx, self._pipeline, effects)
-        self._write()
+        self.write()
 
-    def _write(self) -> None:
+    def write(self) -> None:
         changes, self._changes = self._changes, Counter()
         if (put_off := self._tx.put_off) is None:
             write_changes(self._tx, changes)

@@ -3,6 +3,7 @@
 from jorel.core.pipeline import Pipeline
 from jorel.store.db.connections import APPLICATION, STALL_SECONDS, Transaction
 from jorel.store.ingest import watermarks
+from jorel.store.outbox import queues
 
 _PRUNE_ROWS = 5_000
 _PRUNE_BATCHES = 500  # one row can hold a batch's worth
@@ -34,7 +35,8 @@ async def prune(tx: Transaction, pipeline: Pipeline) -> bool:
     """Deletes one batch of what is older than its window, and says whether there may be more."""
     dedup_cutoff = await watermarks.dedup_clock(tx, pipeline.name) - pipeline.dedup_window
     trace_cutoff = tx.now - pipeline.trace_window
-    return bool(await tx.value(_PRUNE, pipeline=pipeline.name, dedup_cutoff=dedup_cutoff, trace_cutoff=trace_cutoff))
+    more = await tx.value(_PRUNE, pipeline=pipeline.name, dedup_cutoff=dedup_cutoff, trace_cutoff=trace_cutoff)
+    return await queues.tidy(tx, pipeline) or bool(more)
 
 
 async def evict_stalled(tx: Transaction) -> int:

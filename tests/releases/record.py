@@ -82,6 +82,9 @@ async def fill(url, folder):
     await store.claim(lane, 1)
     letter = DeadLetter(refused.messages[0], "the topic refused it", lane.route, Stage.OUTPUT, str(lane.destination))
     await store.settle(refused, Result(dead={0: letter}, error="and then it failed"))
+    await store.receive([message(f"limited {n}", message_type="limited", delay="0") for n in range(3)])
+    store.obeys_limits = True
+    await store.claim(next(lane for lane in await store.lanes() if lane.route == "limited"))
     await store.run(bookmarks.update, pipeline.name, "file", lambda mark, now: mark.reserved(0, 10, b"holder", now))
     await store.database.aclose()
 

@@ -47,6 +47,7 @@ async def test_what_a_release_stored_opens_whole_and_is_delivered(world, release
         "[42]",
         "tick",
     ]
+    waiting += [f"limited {n}" for n in range(3) if release.name >= "0009"]
     assert sorted(bodies(await world.outputs("out", len(waiting)))) == sorted(waiting)
     assert replica.logs("running a managed pipeline")
     assert "superseded" in json.dumps(await world.json("trace", "key"))

@@ -1,5 +1,7 @@
 """Real Postgres on a virtual clock: a replica's transactions, one at a time, with no Pub/Sub."""
 
+from collections import Counter
+
 from jorel.core.destination import Feed
 from jorel.core.feed import FEEDS, as_input
 from jorel.core.message import OUTPUT_ID
@@ -22,6 +24,7 @@ from tests.support.timeline import START, TICK, Output
 # The clock jumps from one event to the next, and that is no gap with a backlog.
 STEADY = watermarks.Report(is_reading=True, silence=0)
 READING = watermarks.Report(is_reading=True, silence=BACKLOG_SILENCE)
+_PARKING_CLAIMS = 20  # at one instant, which may give nothing because they only park rows
 _STATE = [
     "pipelines",
     "receipts",
@@ -34,6 +37,8 @@ _STATE = [
     "leases",
     "tally_changes",
     "routes",
+    "allowances",
+    "rate_queues",
 ]
 
 
@@ -43,6 +48,7 @@ class SteppedStore:
         self.database = Database(url, clock=lambda: self.now)
         self.run, self.run_often = self.database.run, self.database.run_often
         self.source, self.meter = "subscription", LagMeter(1)
+        self.obeys_limits = False  # whether claims apply `rate-limit` and `expires-after`
 
     async def start(self, pipeline, *fed):
         """As a replica starts. What is stored stays."""
@@ -82,6 +88,7 @@ class SteppedStore:
         return self.outputs
 
     async def run_until(self, until):
+        fruitless = Counter()
         while True:
             wakes, ready = await self.run(self._next)
             soonest = min([*wakes, *ready.values()], default=None)
@@ -91,6 +98,9 @@ class SteppedStore:
             if any(wake <= self.now for wake in wakes):
                 await self.fire()
             elif not any([await self.publish(lane) for lane, due in ready.items() if due <= self.now]):
+                fruitless[self.now] += 1
+                if self.obeys_limits and fruitless[self.now] < _PARKING_CLAIMS:
+                    continue
                 # A fed pipeline waits for what its feeder has yet to hand over.
                 retries = [due for lane, due in ready.items() if due > self.now and isinstance(lane.destination, Feed)]
                 assert retries, "a lane that is due gave nothing"
@@ -119,7 +129,13 @@ class SteppedStore:
         return lease
 
     async def claim(self, lane, rows=1000):
-        return (await self.run_often(claim, [Request(lane, 0, rows)], 3_000_000))[lane].lease
+        return (await self.claim_all([lane], rows))[lane].lease
+
+    async def claim_all(self, lanes, rows=1000):
+        requests = [Request(lane, 0, rows) for lane in lanes]
+        for request in requests if self.obeys_limits else ():
+            request.obey(self.all[request.lane.pipeline].pipeline.routes_by_name[request.lane.route])
+        return await self.run_often(claim, requests, 3_000_000)
 
     async def settle(self, lease, result):
         return await self.run_often(settle, [Ended(lease, result)])
@@ -127,13 +143,15 @@ class SteppedStore:
     async def deliver(self, lease, *, fails=False):
         if fails:
             return await self.settle(lease, Result(error="refused by the test"))
+        sent = [index for index, output_id in enumerate(lease.ids) if output_id not in lease.expired]
+        messages = [lease.messages[index] for index in sent]
         if isinstance(destination := lease.lane.destination, Feed):
             for message, output_id in zip(lease.messages, lease.ids, strict=True):
                 message.attributes[OUTPUT_ID] = output_id.hex()
-            await self.receive(map(as_input, lease.messages), self.all[destination.pipeline], FEEDS)
+            await self.receive(map(as_input, messages), self.all[destination.pipeline], FEEDS)
         else:
-            self.outputs += [Output.of(self.now, str(destination), message) for message in lease.messages]
-        return await self.settle(lease, Result(sent=list(range(len(lease.ids)))))
+            self.outputs += [Output.of(self.now, str(destination), message) for message in messages]
+        return await self.settle(lease, Result(sent=sent))
 
     async def prune(self):
         await self.run(upkeep.prune, self.pipeline)

@@ -94,7 +94,29 @@ routes = Table(
     _required("name", Name, primary_key=True),
     _required("paused", Boolean, server_default=text("false")),
     _required("next_send", BigInteger, server_default=text("0")),
+    _required(
+        "held_until", BigInteger, server_default=text("0"), comment="Until when its rate limit last kept a message back"
+    ),
     comment="Whether a route is paused, and when its rate limit next allows a message",
+)
+
+allowances = Table(
+    "allowances",
+    metadata,
+    _required("id", BigInteger, primary_key=True),
+    _required("next_send", BigInteger),
+    _required("pipeline", Name),
+    Index("allowances_by_age", "pipeline", "next_send"),
+    comment="When a route's rate limit next allows a message of one value; id is a hash of the two",
+)
+
+rate_queues = Table(
+    "rate_queues",
+    metadata,
+    _required("id", BigInteger, primary_key=True),
+    *(_required(name, BigInteger) for name in ("lane", "rate_group", "wake")),
+    Index("rate_queues_by_wake", "lane", "wake"),
+    comment="When to look at a lane's rows that wait for one value's rate limit; id is a hash of the two",
 )
 
 route_versions = Table(
@@ -180,6 +202,14 @@ outbox = Table(
     Column("exempt", LargeBinary, comment="Controls up to this position do not reach it"),
     Column("attempts", Integer, comment="How many calls with it have failed"),
     Column("error", Text),
+    Column("rate_group", BigInteger, comment="Shared by the rows that have one value of their route's rate-limit-by"),
+    Column("released", BigInteger, comment="When it stopped waiting for that value's rate limit"),
+    Index(
+        "outbox_queued",
+        *("lane", "rate_group", "due"),
+        text("substr(sort_key, 9)"),
+        postgresql_where=text("get_byte(sort_key, 0) = 64"),
+    ),
     Index("outbox_retrying", "lane", "sort_key", postgresql_where=text("attempts > 0")),
     Index("outbox_by_series", "series", postgresql_where=text("series IS NOT NULL")),
     Index(

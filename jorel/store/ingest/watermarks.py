@@ -12,6 +12,7 @@ from jorel.core.watermark import NO_REPLICA, Input, Lateness, Reading, Watermark
 from jorel.store.db.arrays import texts
 from jorel.store.db.connections import Transaction
 from jorel.store.db.wire import Statement
+from jorel.store.outbox.sort_keys import IS_NOT_PARKED
 
 _KEPT_FOR = 2_500 * MILLISECOND  # a timekeeper's place, which it renews every second
 _READING = ", ".join(Reading.__struct_fields__)
@@ -136,7 +137,10 @@ async def all_inputs(tx: Transaction) -> dict[str, Input]:
             SELECT (
                 SELECT min(first.due) FROM lanes
                     JOIN routes ON (routes.pipeline, routes.name) = (lanes.pipeline, route),
-                    LATERAL (SELECT due FROM outbox WHERE lane = lanes.id ORDER BY sort_key LIMIT 1) first
+                    LATERAL (
+                        SELECT greatest(due, released, routes.held_until) AS due FROM outbox
+                        WHERE lane = lanes.id AND {IS_NOT_PARKED} ORDER BY sort_key LIMIT 1
+                    ) first
                 WHERE lanes.pipeline = pipelines.name AND destination = 'pipeline:' || fed
                     AND NOT paused AND next_send < %(recently)s
             ) FROM unnest(feeds) fed

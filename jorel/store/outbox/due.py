@@ -14,20 +14,21 @@ from jorel.store.db.arrays import bigints, byteas
 from jorel.store.db.connections import Transaction
 from jorel.store.db.wire import Row, Statement
 from jorel.store.outbox.lanes import Lane, LaneKind
-from jorel.store.outbox.rows import sort_key_before, time_in
+from jorel.store.outbox.parking import NO_GROUP
+from jorel.store.outbox.sort_keys import FIRST_PARKED, sort_key_before, time_in
 
 FEW_ROWS = 128  # a search for no more than this reads small messages as it finds them, which saves a round trip
 SMALL_BYTES = 1_500
 _LOOKAHEAD = 20_000  # rows of an ordered lane that one search reads
-_END = b"\xff"
 
 _COLUMNS = """
-    sort_key, due, octet_length(message), coalesce(attempts, 0), key, due.order_group IS DISTINCT FROM series,
+    sort_key, due, octet_length(message), coalesce(abs(attempts), 0), key, due.order_group IS DISTINCT FROM series,
     tidsend(address), CASE WHEN octet_length(message) <= wanted.bytes THEN message END
 """
+LIMITED_COLUMNS = f"{_COLUMNS}, coalesce(due.rate_group, {NO_GROUP}), released"
 # The first rows that lie in some stretches of a lane.
-_IN_STRETCHES = f"""
-    SELECT wanted.search, number, {_COLUMNS}
+_IN_STRETCHES = """
+    SELECT wanted.search, number, {columns}
     FROM (SELECT unnest(%(searches)s), unnest(%(lanes)s), unnest(%(rows)s), unnest(%(bytes)s), unnest(%(first)s),
         unnest(%(last)s)) AS wanted (search, lane, rows, bytes, first, last),
     LATERAL (
@@ -38,8 +39,8 @@ _IN_STRETCHES = f"""
         ) due LIMIT wanted.rows
     ) due
 """
-_IN_GROUPS = f"""
-    SELECT wanted.search, wanted.order_group, {_COLUMNS}
+_IN_GROUPS = """
+    SELECT wanted.search, wanted.order_group, {columns}
     FROM (SELECT unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s))
         AS wanted (search, lane, rows, bytes, until, order_group),
     LATERAL (
@@ -48,13 +49,15 @@ _IN_GROUPS = f"""
         ORDER BY due, position, substr(sort_key, 9) LIMIT wanted.rows
     ) due
 """
+BUSY_GROUPS = """
+    SELECT unnest(order_groups) FROM leases WHERE lane = %(lane)s AND expires > %(expires)s
+    UNION ALL SELECT order_group FROM outbox WHERE lane = %(lane)s AND attempts > 0 AND sort_key > %(now)s
+"""
 _FREE_GROUPS = f"""
     SELECT sort_key, CASE WHEN free THEN order_group END, number FROM (
         SELECT sort_key, order_group, row_number() OVER (ORDER BY sort_key ROWS UNBOUNDED PRECEDING) AS number,
             (key IS NULL OR due <= %(watermark)s) AND order_group NOT IN (
-                SELECT unnest(%(besides)s)
-                UNION ALL SELECT unnest(order_groups) FROM leases WHERE lane = %(lane)s AND expires > %(expires)s
-                UNION ALL SELECT order_group FROM outbox WHERE lane = %(lane)s AND attempts > 0 AND sort_key > %(now)s
+                SELECT unnest(%(besides)s) UNION ALL {BUSY_GROUPS}
             ) AS free
         FROM outbox WHERE lane = %(lane)s AND sort_key > %(after)s AND sort_key < %(now)s
         ORDER BY sort_key LIMIT {_LOOKAHEAD}
@@ -73,6 +76,17 @@ class DueRow(Struct, gc=False):
     has_ordering_key: bool
     address: bytes
     message: bytes | None
+    # These two are read only where a lane is gated.
+    rate_group: int = NO_GROUP
+    released: int | None = None
+
+    @property
+    def is_parked(self) -> bool:
+        return self.sort_key >= FIRST_PARKED
+
+    @property
+    def has_waited(self) -> bool:
+        return self.released is not None or self.is_parked
 
 
 @dataclass(slots=True)
@@ -88,6 +102,9 @@ class Search:
     sweep: bytes | None  # how far the search for order groups behind a crowded one has got
     leased: list[list[bytes]] = field(default_factory=list)  # the first and last sort key of each lease
     head: Statement | None = None
+    is_gated: bool = False  # its rows go through `gate.py`
+    woken: list[int] = field(default_factory=list)  # further order groups to read, for their parked rows
+    seen: list[tuple[bytes, int]] = field(default_factory=list)  # if gated, the rows that led to its order groups
     found: list[DueRow] = field(default_factory=list)  # all on their first try, or none; a group's are together
     more: int | None = None  # the time from which further rows may go now, if any may
     next_due: int | None = None  # that of the first row after the watermark
@@ -127,16 +144,20 @@ def _ask_for_stretches(tx: Transaction, searches: Sequence[Search]) -> Statement
         not_yet = sort_key_before(search.watermark + 1)
         if not search.head:
             want(number, search.lane, search.rows + 1, search.bytes_each, free_stretches(search, not_yet))
-        want(~number, search.lane, 1, 0, [(not_yet, _END)])
+        want(~number, search.lane, 1, 0, [(not_yet, FIRST_PARKED)])
     names = "searches", "lanes", "rows", "bytes", "first", "last", "above", "below"
     arrays = [*map(bigints, zip(*wanted, strict=True)), *map(byteas, zip(*bounds, strict=True))]
-    return tx.ask(_IN_STRETCHES, **dict(zip(names, arrays, strict=True)))
+    return tx.ask(_with_columns(_IN_STRETCHES, searches), **dict(zip(names, arrays, strict=True)))
+
+
+def _with_columns(statement: str, searches: Sequence[Search]) -> str:
+    return statement.format(columns=LIMITED_COLUMNS if any(each.is_gated for each in searches) else _COLUMNS)
 
 
 def free_stretches(search: Search, end: bytes) -> list[tuple[bytes, bytes]]:
     """Those between the leases, each as the sort keys just outside it."""
     above, stretches = sort_key_before(search.since), []
-    for first, last in [*sorted(search.leased), [_END, _END]]:
+    for first, last in [*sorted(search.leased), [FIRST_PARKED, FIRST_PARKED]]:
         if above < (below := min(first, end)):
             stretches.append((above, below))
         above = max(above, last)
@@ -161,7 +182,7 @@ async def _free_groups(tx: Transaction, search: Search, head: Statement) -> list
         behind, search.sweep = _groups_in(await tx.answer(further), search)
         groups += behind[: search.rows - len(groups)]
         search.more = search.since if groups or search.sweep else None
-    return groups
+    return list(dict.fromkeys(search.woken + groups)) if search.woken else groups
 
 
 def _ask_for_groups(tx: Transaction, search: Search, after: bytes, besides: list[int]) -> Statement:
@@ -180,6 +201,8 @@ def _ask_for_groups(tx: Transaction, search: Search, after: bytes, besides: list
 def _groups_in(rows: list[Row], search: Search) -> tuple[list[int], bytes | None]:
     """The order groups of the free rows, and where the search stopped, unless that was the end."""
     last, _, number = rows[-1] if rows else (None, None, 0)
+    if search.is_gated:
+        search.seen += [(sort_key, group) for sort_key, group, _ in rows if group is not None]
     cut_short = len(rows) == search.rows or number == _LOOKAHEAD
     return list(dict.fromkeys([group for _, group, _ in rows if group is not None])), last if cut_short else None
 
@@ -188,9 +211,12 @@ def _ask_for_rows(tx: Transaction, searches: Sequence[Search], groups: dict[int,
     wanted: list[tuple[int, ...]] = []
     for number, its_groups in groups.items():
         search = searches[number]
-        about = number, search.lane.id, search.rows // max(len(its_groups), 1), search.bytes_each, search.until
+        rows = max(search.rows // max(len(its_groups), 1), 1)
+        about = number, search.lane.id, rows, search.bytes_each, search.until
         wanted += [(*about, group) for group in its_groups]
-    return tx.ask(_IN_GROUPS, *map(bigints, zip(*wanted, strict=True))) if wanted else None
+    if not wanted:
+        return None
+    return tx.ask(_with_columns(_IN_GROUPS, searches), *map(bigints, zip(*wanted, strict=True)))
 
 
 def _keep_runs(search: Search, rows: list[DueRow]) -> None:

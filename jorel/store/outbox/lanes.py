@@ -10,6 +10,7 @@ from jorel.core.envelope import digest
 from jorel.store.db.arrays import bigints, texts
 from jorel.store.db.codec import clean
 from jorel.store.db.connections import Transaction
+from jorel.store.outbox.sort_keys import IS_NOT_PARKED, time_in
 
 
 class LaneKind(StrEnum):
@@ -67,13 +68,15 @@ async def lock(tx: Transaction, lane_ids: set[int]) -> None:
 async def ready_times(tx: Transaction) -> list[tuple[Lane, int, int]]:
     """Each lane with work that no pause stops: when its first row may go, and when its backoff ends."""
     rows = await tx.rows(
-        """
-        SELECT pipeline, route, destination, kind, head.sort_key, retry_at FROM lanes,
-            LATERAL (SELECT sort_key FROM outbox WHERE lane = lanes.id ORDER BY sort_key LIMIT 1) head
+        f"""
+        SELECT pipeline, route, destination, kind, least(
+            (SELECT sort_key FROM outbox WHERE lane = lanes.id AND {IS_NOT_PARKED} ORDER BY sort_key LIMIT 1),
+            (SELECT int8send(wake) FROM rate_queues WHERE lane = lanes.id ORDER BY wake LIMIT 1)
+        ), retry_at FROM lanes
         WHERE (pipeline, route) NOT IN (SELECT pipeline, name FROM routes WHERE paused)
         """
     )
-    return [(stored_lane(*lane), int.from_bytes(first[:8]), retry_at) for *lane, first, retry_at in rows]
+    return [(stored_lane(*lane), time_in(first), retry_at) for *lane, first, retry_at in rows if first]
 
 
 def back_off(tx: Transaction, lane: Lane, failures: int, until: int, error: str) -> None:

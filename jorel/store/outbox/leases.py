@@ -23,7 +23,7 @@ from jorel.store.db.codec import Damaged, decode_message
 from jorel.store.db.connections import Transaction
 from jorel.store.outbox.due import DueRow
 from jorel.store.outbox.lanes import Lane, LaneKind
-from jorel.store.outbox.rows import TIME_BYTES, time_in
+from jorel.store.outbox.sort_keys import TIME_BYTES, time_in
 
 LEASE = 6 * SECOND
 
@@ -38,9 +38,12 @@ class Lease:
     messages: list[Envelope] = field(default_factory=list)  # one for each row
     size: int = 0
     dead: dict[int, DeadLetter] = field(default_factory=dict)  # by index, the rows that are not to be published
-    is_expired: bool = False  # its rows are too late to be sent
+    expired: set[bytes] = field(default_factory=set)  # the ids of the rows that are too late to be sent
+    stretch: tuple[bytes, bytes] = (b"", b"")  # its least and greatest sort key, once it is granted
+    is_gated: bool = False
     rate: Rate | None = None
     first_send: int = 0  # the time that the rate gives its first row
+    held_until: int = 0  # until when that rate had kept messages back
 
     @property
     def ids(self) -> list[bytes]:
@@ -50,7 +53,14 @@ class Lease:
         """Whether a row that is stored with this due time may fall within its stretch."""
         if self.lane.kind is LaneKind.ORDERED or not self.rows:
             return False
-        return due <= time_in(self.rows[-1].sort_key)
+        return due <= time_in(self.stretch[1])
+
+    def allowed_at(self, index: int) -> int:
+        """When the row's wait for a rate limit ended, or zero."""
+        if not self.rate:
+            return self.rows[index].released or 0
+        turn = self.first_send + self.rate.time_for(index)
+        return turn if turn > self.claimed else min(self.held_until, self.claimed)
 
 
 async def grant(tx: Transaction, leases: Sequence[Lease]) -> None:
@@ -60,7 +70,8 @@ async def grant(tx: Transaction, leases: Sequence[Lease]) -> None:
     for lease in leases:
         sort_keys, before = [row.sort_key for row in lease.rows], len(groups)
         groups += {row.group for row in lease.rows} if lease.lane.kind is LaneKind.ORDERED else ()
-        bounds.append((lease.term, lease.lane.id, before + 1, len(groups), min(sort_keys), max(sort_keys)))
+        lease.stretch = min(sort_keys), max(sort_keys)
+        bounds.append((lease.term, lease.lane.id, before + 1, len(groups), *lease.stretch))
     *numbers, firsts, lasts = zip(*bounds, strict=True)
     tx.write(
         """
@@ -102,7 +113,7 @@ def _open(lease: Lease) -> None:
             )
             message = lease.dead[index].envelope
         message.due, row.message = row.due, None  # a flush moves only the column
-        if lease.is_expired:
+        if lease.expired and row.sort_key[TIME_BYTES:] in lease.expired:
             lease.dead.setdefault(index, dead_letters.expired(message, lane.route, lane.destination))
         lease.messages.append(message)
         lease.size += len(stored)

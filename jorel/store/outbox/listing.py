@@ -7,7 +7,7 @@ from jorel.core.times import MINUTE
 from jorel.store.db.codec import decode_message, intact
 from jorel.store.db.connections import Transaction
 from jorel.store.outbox.in_flight import LEASED
-from jorel.store.outbox.rows import sort_key_before
+from jorel.store.outbox.sort_keys import IS_NOT_PARKED, sort_key_before
 
 _PAGE_BYTES = 8_000_000
 
@@ -34,7 +34,10 @@ class LaneState(NamedTuple):
     failures: int
     error: str | None
     retry_at: int
-    first_due: int | None
+    first_due: int | None  # of the rows that are not parked
+    late_since: int | None  # the same, or when that row's wait for its value's limit ended
+    first_wake: int | None  # of its queues
+    woken: int  # its queues whose time has come, up to the limit
     past: int  # its rows that fell due in the current minute
     coming: int  # those that have yet to, which are counted only if `past` has reached the limit
     retrying: int  # its rows that have failed, up to the limit, and the error of one of them
@@ -88,12 +91,18 @@ async def lane_states(tx: Transaction, most_counted: int) -> list[LaneState]:
     minute = tx.now // MINUTE * MINUTE
     return await tx.rows_of(
         LaneState,
-        """
+        f"""
         SELECT pipeline, route, destination, kind, failures, lanes.error, retry_at, least(head.due, retrying.due),
+            least(greatest(head.due, head.released), retrying.since),
+            (SELECT wake FROM rate_queues WHERE lane = lanes.id ORDER BY wake LIMIT 1),
+            (SELECT count(*) FROM (
+                SELECT FROM rate_queues WHERE lane = lanes.id AND wake < %(woken)s ORDER BY wake LIMIT %(most)s
+            ) counted),
             past.count + retrying.past, coming.count, retrying.count, retrying.error
         FROM lanes
         LEFT JOIN LATERAL (
-            SELECT due, sort_key FROM outbox WHERE lane = lanes.id ORDER BY sort_key LIMIT 1
+            SELECT due, released, sort_key FROM outbox WHERE lane = lanes.id AND {IS_NOT_PARKED}
+            ORDER BY sort_key LIMIT 1
         ) head ON true,
         LATERAL (SELECT count(*) FROM (
             SELECT FROM outbox WHERE lane = lanes.id
@@ -105,7 +114,7 @@ async def lane_states(tx: Transaction, most_counted: int) -> list[LaneState]:
             ORDER BY sort_key LIMIT CASE WHEN past.count = %(most)s THEN %(most)s ELSE 0 END
         ) counted) coming,
         LATERAL (
-            SELECT count(*), min(due) AS due, min(error) AS error,
+            SELECT count(*), min(due) AS due, min(greatest(due, released)) AS since, min(error) AS error,
                 count(*) FILTER (WHERE int8send(due) >= %(start)s AND sort_key >= %(now)s) AS past
             FROM (SELECT * FROM outbox WHERE lane = lanes.id AND attempts > 0 LIMIT %(most)s) counted
         ) retrying
@@ -114,5 +123,6 @@ async def lane_states(tx: Transaction, most_counted: int) -> list[LaneState]:
         start=sort_key_before(minute),
         now=sort_key_before(tx.now + 1),
         end=sort_key_before(minute + MINUTE),
+        woken=tx.now,
         most=most_counted,
     )

@@ -1,11 +1,13 @@
-"""Moving outputs from one lane to another of the same route, which leaves the route's tallies as they are."""
+"""Moving outputs from one lane to another of the same route. A parked one is released, and takes its turn afresh."""
 
 from jorel.store.db import snapshots
 from jorel.store.db.arrays import tids
 from jorel.store.db.connections import Transaction
-from jorel.store.outbox import lanes
+from jorel.store.outbox import lanes, parking
 from jorel.store.outbox.in_flight import LEASED
 from jorel.store.outbox.lanes import Lane
+from jorel.store.outbox.sort_keys import FIRST_PARKED, IS_PARKED, TIME_BYTES
+from jorel.store.stats import Stats
 
 _ROWS_MOVED = 2_000
 
@@ -43,12 +45,18 @@ async def move_outputs(
     addresses, sort_keys = zip(*rows, strict=True)
     lanes.register(tx, [new])
     await lanes.lock(tx, {old.id})
-    moved = await tx.execute(
+    moved = await tx.rows(
         f"""
-        UPDATE outbox SET lane = %s, sort_key = int8send(due) || substr(sort_key, 9), attempts = NULL, error = NULL
+        UPDATE outbox SET lane = %s, sort_key = int8send(due) || substr(sort_key, 9), attempts = NULL, error = NULL,
+            released = CASE WHEN {IS_PARKED} THEN %s ELSE released END
         WHERE ctid = ANY (%s) AND {snapshots.written_by(as_of)} AND NOT {LEASED}
+        RETURNING substr(sort_key, 9), due, CASE WHEN released IS NOT NULL THEN order_group END
         """,
         new.id,
+        tx.now,
         tids(addresses),
     )
-    return moved, sort_keys[-1]
+    parked = {sort_key[TIME_BYTES:] for sort_key in sort_keys if sort_key >= FIRST_PARKED}
+    Stats.of(tx, old.pipeline).count_limited(old.route, [due for name, due, _ in moved if name in parked], -1)
+    await parking.promote(tx, [(old, group) for _, _, group in moved if group is not None])
+    return len(moved), sort_keys[-1]

@@ -10,9 +10,10 @@ from jorel.core.outputs import Revision, WaitingOutput
 from jorel.core.times import SECOND
 from jorel.store.db.arrays import bigints, byteas, tids
 from jorel.store.db.connections import Transaction
-from jorel.store.outbox import lanes
+from jorel.store.outbox import lanes, parking
 from jorel.store.outbox.lanes import Lane
 from jorel.store.outbox.rows import NewWork, add_work
+from jorel.store.outbox.sort_keys import IS_PARKED
 from jorel.store.stats import Stats
 
 _RETRYING = """
@@ -26,14 +27,20 @@ _RETRYING = """
 class _Row(NamedTuple):
     address: bytes
     lane: Lane
+    is_parked: bool
+    has_waited: bool  # for its value's rate limit
 
 
 async def obey_marks(tx: Transaction, pipeline: str, effects: Effects) -> NewWork:
     """The transaction holds the marks' keys. Returns the lanes in which something is now due sooner."""
     work: NewWork = {}
     if marks := controls.marks_alone(effects.marks):
+        groups: set[tuple[Lane, int]] = set()
         async for waiting in _lock_waiting(tx, pipeline, "key", byteas(list(marks)), "false"):
-            add_work(work, await _apply(tx, pipeline, controls.make_stored_obey(waiting, marks, effects)))
+            revision = controls.make_stored_obey(waiting, marks, effects)
+            add_work(work, await _apply(tx, pipeline, revision))
+            groups |= _groups_that_waited(revision)
+        add_work(work, await parking.promote(tx, groups))  # only now, since a later page would miss a row that moved
     return work
 
 
@@ -41,7 +48,13 @@ async def supersede_stale(tx: Transaction, pipeline: str, effects: Effects) -> N
     if series := outputs.series_named(effects):
         pages = _lock_waiting(tx, pipeline, "series", bigints(series), _RETRYING, tx.now - 3 * SECOND)
         stored = [output async for page in pages for output in page]
-        await _apply(tx, pipeline, outputs.supersede(effects, stored, tx.now))
+        await _apply(tx, pipeline, revision := outputs.supersede(effects, stored, tx.now))
+        await parking.promote(tx, _groups_that_waited(revision))
+
+
+def _groups_that_waited(revision: Revision) -> set[tuple[Lane, int]]:
+    waited = [output for output in revision.removed if output.row.has_waited]
+    return {(output.row.lane, output.order_group) for output in waited if output.order_group is not None}
 
 
 async def _lock_waiting(
@@ -49,8 +62,11 @@ async def _lock_waiting(
 ) -> AsyncIterator[list[WaitingOutput]]:
     async for rows in tx.pages(
         f"""
-        SELECT key, position, due, exempt, series, order_group, {retrying}, address, route, destination, kind FROM (
-            SELECT tidsend(ctid) AS address, key, position, due, exempt, series, order_group, attempts, lane
+        SELECT key, position, due, exempt, series, order_group, {retrying}, address, parked,
+            parked OR released IS NOT NULL, route, destination, kind
+        FROM (
+            SELECT tidsend(ctid) AS address, key, position, due, exempt, series, order_group, attempts, lane, released,
+                {IS_PARKED} AS parked
             FROM outbox WHERE {column} = ANY (%s) FOR UPDATE
         ) output, LATERAL (SELECT * FROM lanes WHERE id = output.lane AND pipeline = %s OFFSET 0) its_lane
         """,
@@ -59,10 +75,24 @@ async def _lock_waiting(
         pipeline,
     ):
         page = []
-        for key, position, due, exempt, series, group, retries, address, route, destination, kind in rows:
+        for (
+            key,
+            position,
+            due,
+            exempt,
+            series,
+            group,
+            retries,
+            address,
+            parked,
+            waited,
+            route,
+            destination,
+            kind,
+        ) in rows:
             lane = lanes.stored_lane(pipeline, route, destination, kind)
             about = lane.destination, exempt or b"", series, group, retries
-            page.append(WaitingOutput(key, position, due, route, *about, _Row(address, lane)))
+            page.append(WaitingOutput(key, position, due, route, *about, _Row(address, lane, parked, waited)))
         yield page
 
 
@@ -74,10 +104,13 @@ async def _apply(tx: Transaction, pipeline: str, revision: Revision) -> NewWork:
     if not (hastened := revision.hastened):
         return {}
     # A row that may be in flight must keep its sort key. Locking the lanes keeps it from being leased meanwhile.
+    # A parked row stays parked, and only moves up in its queue.
     await lanes.lock(tx, {output.row.lane.id for output, _ in hastened})
     rows = await tx.rows(
-        """
-        UPDATE outbox SET due = new.due, sort_key = int8send(new.due) || substr(sort_key, 9)
+        f"""
+        UPDATE outbox SET due = new.due, sort_key = set_byte(
+            int8send(new.due), 0, get_byte(CASE WHEN {IS_PARKED} THEN sort_key ELSE int8send(new.due) END, 0)
+        ) || substr(sort_key, 9)
         FROM unnest(%s, %s) WITH ORDINALITY AS new (address, due, number)
         WHERE ctid = new.address
             AND NOT EXISTS (SELECT FROM leases WHERE lane = outbox.lane AND last >= outbox.sort_key OFFSET 0)
@@ -93,8 +126,11 @@ async def _apply(tx: Transaction, pipeline: str, revision: Revision) -> NewWork:
 
 
 def _count(stats: Stats, dues: list[tuple[WaitingOutput, int]], sign: int) -> None:
-    by_route = defaultdict(list)
+    by_route, parked = defaultdict(list), defaultdict(list)
     for output, due in dues:
         by_route[output.route].append(due)
+        if output.row.is_parked:
+            parked[output.route].append(due)
     for route, its_dues in by_route.items():
         stats.count_waiting(route, its_dues, sign)
+        stats.count_limited(route, parked[route], sign)

@@ -9,10 +9,12 @@ class RouteRow(NamedTuple):
     pipeline: str
     name: str
     paused: bool
+    held_until: int  # until when a limit on the whole route last kept a message back
 
 
 async def routes_of(tx: Transaction, pipelines: list[str]) -> list[RouteRow]:
-    return await tx.rows_of(RouteRow, "SELECT pipeline, name, paused FROM routes WHERE pipeline = ANY (%s)", pipelines)
+    query = "SELECT pipeline, name, paused, held_until FROM routes WHERE pipeline = ANY (%s)"
+    return await tx.rows_of(RouteRow, query, pipelines)
 
 
 def set_paused(tx: Transaction, route: RouteRow, paused: bool) -> None:

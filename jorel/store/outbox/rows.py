@@ -18,8 +18,6 @@ from jorel.store.stats import Stats
 
 NewWork = dict[Lane, int]  # each lane that gained rows, and the earliest that one is due
 
-TIME_BYTES = 8  # a row's sort key is the time at which it may go, and then its jorel-id
-
 # Where the rows with some lanes and sort keys lie. As a join or with ANY, it can be planned as a scan of a lane.
 ADDRESSES = """
     ARRAY(
@@ -31,8 +29,8 @@ ADDRESSES = """
 _pack_sort_key = struct.Struct("!Q12sI").pack
 _lane = lru_cache(maxsize=16_384)(Lane)
 
-_COLUMNS = "lane, due, order_group, series, sort_key, position, key, exempt"
-_ARRAYS = ", ".join(["unnest(%s)"] * 8)
+_COLUMNS = "lane, due, order_group, series, sort_key, position, key, exempt, rate_group"
+_ARRAYS = ", ".join(["unnest(%s)"] * 9)
 _INSERT = f"INSERT INTO outbox ({_COLUMNS}, message) SELECT {_ARRAYS}, unnest(%s)"
 _INSERT_FROM_PIECES = f"""
     INSERT INTO outbox ({_COLUMNS}, message)
@@ -69,6 +67,7 @@ def add_outputs(tx: Transaction, pipeline: str, effects: Effects) -> NewWork:
             byteas([message.position for message in stored]),
             byteas([message.key for message in stored]),
             byteas([message.exempt or None for message in stored]),
+            bigints([message.rate_group for message in stored]),
             *(_in_pieces(stored) if is_fanned_out else [byteas(list(map(encode, stored)))]),
         )
     return work
@@ -77,15 +76,6 @@ def add_outputs(tx: Transaction, pipeline: str, effects: Effects) -> NewWork:
 def add_work(work: NewWork, more: NewWork) -> None:
     for lane, due in more.items():
         work[lane] = min(due, work.get(lane, due))
-
-
-def sort_key_before(due: int) -> bytes:
-    """Sorts just before all the rows that are due then."""
-    return due.to_bytes(TIME_BYTES)
-
-
-def time_in(sort_key: bytes) -> int:
-    return int.from_bytes(sort_key[:TIME_BYTES])
 
 
 def _by_kind(messages: Sequence[Envelope]) -> dict[LaneKind, list[Envelope]]:

@@ -13,11 +13,12 @@ from jorel.store.db.arrays import bigints, byteas, texts
 from jorel.store.db.codec import clean
 from jorel.store.db.connections import Transaction
 from jorel.store.keys.rows import lock_keys
-from jorel.store.outbox import lanes
+from jorel.store.outbox import lanes, parking
 from jorel.store.outbox.due import FEW_ROWS
 from jorel.store.outbox.lanes import Lane, LaneKind
 from jorel.store.outbox.leases import Lease
-from jorel.store.outbox.rows import ADDRESSES, NewWork, add_work, time_in
+from jorel.store.outbox.rows import ADDRESSES, NewWork, add_work
+from jorel.store.outbox.sort_keys import IS_PARKED, time_in
 from jorel.store.stats import Stats
 
 _REMOVE = f"DELETE FROM outbox WHERE ctid = ANY ({ADDRESSES}) RETURNING sort_key"
@@ -27,9 +28,10 @@ _FIRST_LEFT = """
         ORDER BY sort_key LIMIT 1
     ) FROM (SELECT unnest(%s), unnest(%s), unnest(%s)) AS leased (lane, first, last)
 """
-_FIRST_BEHIND = """
+_FIRST_BEHIND = f"""
     SELECT leased.lane, min((
-        SELECT due FROM outbox WHERE lane = leased.lane AND order_group = leased.order_group ORDER BY due LIMIT 1
+        SELECT CASE WHEN NOT {IS_PARKED} THEN greatest(due, released) END FROM outbox
+        WHERE lane = leased.lane AND order_group = leased.order_group ORDER BY due LIMIT 1
     )) FROM (SELECT unnest(%s), unnest(%s)) AS leased (lane, order_group) GROUP BY 1
 """
 
@@ -87,6 +89,7 @@ async def settle(tx: Transaction, ended: Sequence[Ended], resumption: Resumption
         return Settled(Committed(pipeline, tx.now), {})
     # A row that was cancelled or superseded in flight has had its one outcome, even if it landed.
     removed, work = await _remove(tx, ended)
+    add_work(work, await parking.promote(tx, _groups_that_waited(ended)))
     lateness: dict[str, list[int]] = defaultdict(list)
     for each in ended:
         lease, result = each
@@ -97,7 +100,10 @@ async def settle(tx: Transaction, ended: Sequence[Ended], resumption: Resumption
             messages, at = [lease.messages[index] for index in sent], result.ended or tx.now
             effects.note(Outcome.SENT, lease.lane.route, messages, str(lease.lane.destination))
             # A time that was already past when the message was published is no delay of Jor-El's.
-            lateness[lease.lane.route] += [at - max(message.due, message.publish_time) for message in messages]
+            late = [at - max(message.due, message.publish_time) for message in messages]
+            if lease.rate or lease.is_gated:  # nor is a wait for a limit
+                late = [min(time, at - lease.allowed_at(index)) for time, index in zip(late, sent, strict=True)]
+            lateness[lease.lane.route] += late
         elif len(sent) < len(answered):
             effects = await resumption.rest_of_route(tx, sent)
         effects.dead += dead.values()
@@ -125,7 +131,7 @@ async def _remove(tx: Transaction, ended: Sequence[Ended]) -> tuple[set[bytes], 
         sort_keys += [rows[index].sort_key for index in (*each.result.sent, *each.dead)]
         lane_ids += [lane.id] * (len(sort_keys) - len(lane_ids))
         if lane.kind is not LaneKind.ORDERED and rows:  # a row may have gone back, or have been stored in its stretch
-            stretches.append((lane, rows[0].sort_key, rows[-1].sort_key))
+            stretches.append((lane, *each.lease.stretch))
         elif 0 < len(rows) <= FEW_ROWS:  # more rows may have waited behind its groups
             groups.update([(lane.id, row.group) for row in rows])
         else:  # a claim costs less than looking behind so many
@@ -141,6 +147,16 @@ async def _remove(tx: Transaction, ended: Sequence[Ended]) -> tuple[set[bytes], 
     for lane_id, due in await tx.answer(behind) if behind else ():
         add_work(work, {} if due is None else {by_id[lane_id]: due})
     return {sort_key for (sort_key,) in await tx.answer(removed)}, work
+
+
+def _groups_that_waited(ended: Sequence[Ended]) -> list[tuple[Lane, int]]:
+    return [
+        (lease.lane, row.group)
+        for lease, _ in ended
+        if lease.is_gated and lease.lane.kind is LaneKind.ORDERED
+        for row in lease.rows
+        if row.has_waited
+    ]
 
 
 def _back_off_rows(tx: Transaction, lease: Lease, result: Result) -> NewWork:

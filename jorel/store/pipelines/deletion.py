@@ -10,7 +10,7 @@ _LARGE_ROWS_AT_ONCE = {"events": 2_000, "event_blocks": 2_000}
 # Replicas remember which lanes have a row, and versions and totals outlive a pipeline. The registry's row goes last.
 _KEPT = ("lanes", "pipeline_versions", "tallies", "registry")
 _OF_ITS_LANES = "lane IN (SELECT id FROM lanes WHERE pipeline = %s)"
-_CONDITIONS = {"outbox": _OF_ITS_LANES, "leases": _OF_ITS_LANES} | {
+_CONDITIONS = dict.fromkeys(("outbox", "leases", "rate_queues"), _OF_ITS_LANES) | {
     table.name: "pipeline = %s"
     for table in metadata.tables.values()
     if "pipeline" in table.c and table.name not in _KEPT

@@ -7,6 +7,7 @@ routing:
   - {message-type: last, topic-name: out, aggregation: last}
   - {message-type: all, topic-name: out, aggregation: all, format: json}
   - {message-type: paused, topic-name: out}
+  - {message-type: limited, topic-name: out, rate-limit: 5/s, rate-limit-by: '"one value"'}
   - message-type: kept
     topic-name: out
     steps: [{window: {type: global, trigger-every: 2, on-trigger: keep, reducer: {sum: data}}}]
