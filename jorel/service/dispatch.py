@@ -177,7 +177,7 @@ class Dispatcher:
     def _request(self, state: _LaneState, running: RunningPipeline) -> Request:
         lane, last = state.lane, state.last
         request = Request(lane, state.since or 0, min(state.rows, state.most_rows), sweep=last.sweep, lag=last.lag)
-        request.input_first, request.is_crowded = running.ingest.comes_first, last.is_crowded
+        request.input_first, request.crowd = running.ingest.comes_first, last.crowd
         if route := running.pipeline.routes_by_name.get(lane.route):
             request.obey(route)
             request.allowance = min(self._round_trip, _MOST_ALLOWANCE)
@@ -202,9 +202,9 @@ class Dispatcher:
             state.last, state.quiet_until = claimed, max(state.quiet_until, elapsed() + claimed.wait)
             if lease:
                 self._start(state, running, lease, asked_at)
-            self._is_behind |= claimed.is_crowded
+            self._is_behind |= bool(claimed.crowd)
             if claimed.next_due is not None:
-                goes_on = claimed.is_behind or claimed.is_crowded
+                goes_on = claimed.is_behind or claimed.crowd
                 self.expect(lane, claimed.next_due, patience=0 if goes_on else running.patience)
 
     def _start(self, state: _LaneState, running: RunningPipeline, lease: Lease, asked_at: float) -> None:

@@ -55,6 +55,20 @@ async def test_an_outage_is_late_for_the_first_and_saves_up_no_burst(store, kind
     assert later_than(await route_status(store), 1) == later_than(await route_status(store), 5_000) == 1
 
 
+@every_kind
+async def test_another_value_goes_before_a_crowd_that_fell_due_earlier_is_parked(store, kind):
+    await start(store, limited())
+    await store.receive([*of("A", range(2_500), **kind), *of("B", [0], 0, 1, **{name: "b" for name in kind})])
+    await store.move(START + TICK)
+    [lane] = await store.lanes()
+    for _ in range(2):
+        await store.deliver(await store.claim(lane, 100))
+    assert timeline(store) == [(1, "A0"), (1, "B0")]
+    await run_to(store, 16)
+    assert timeline(store)[2:] == [(6, "A1"), (16, "A2")]
+    assert (await route_status(store)).limited == 2_497
+
+
 async def test_a_limit_on_the_whole_route_is_not_lateness_but_a_pause_is(store):
     await backlog(store, config=limited(by=None), count=1)
     await store.receive(of("A", range(1, 5), 1))

@@ -49,6 +49,7 @@ class SteppedStore:
         self.run, self.run_often = self.database.run, self.database.run_often
         self.source, self.meter = "subscription", LagMeter(1)
         self.obeys_limits = False  # whether claims apply `rate-limit` and `expires-after`
+        self._crowds = {}
 
     async def start(self, pipeline, *fed):
         """As a replica starts. What is stored stays."""
@@ -132,10 +133,12 @@ class SteppedStore:
         return (await self.claim_all([lane], rows))[lane].lease
 
     async def claim_all(self, lanes, rows=1000):
-        requests = [Request(lane, 0, rows) for lane in lanes]
+        requests = [Request(lane, 0, rows, crowd=self._crowds.get(lane)) for lane in lanes]
         for request in requests if self.obeys_limits else ():
             request.obey(self.all[request.lane.pipeline].pipeline.routes_by_name[request.lane.route])
-        return await self.run_often(claim, requests, 3_000_000)
+        claims = await self.run_often(claim, requests, 3_000_000)
+        self._crowds |= {lane: claimed.crowd for lane, claimed in claims.items()}
+        return claims
 
     async def settle(self, lease, result):
         return await self.run_often(settle, [Ended(lease, result)])

@@ -23,6 +23,7 @@ from jorel.store.db.connections import Transaction
 from jorel.store.db.wire import Row
 from jorel.store.ingest import watermarks
 from jorel.store.outbox import due, leases
+from jorel.store.outbox.crowd import Crowd, crowd_after
 from jorel.store.outbox.due import DueRow, Search
 from jorel.store.outbox.gate import Gate, Gated
 from jorel.store.outbox.lanes import Lane, LaneKind
@@ -31,7 +32,6 @@ from jorel.store.outbox.sort_keys import FIRST_PARKED, TIME_BYTES, time_in
 
 LEASE_BYTES = 3_000_000  # with protobuf's framing, always within one request
 _SQUEEZED_BYTES = 100_000  # what a lane may still take once the room is used up
-_PARKED_AT_ONCE = 2_000
 _WHILE_WAITING = 50 * MILLISECOND  # between claims that find nothing but held rows, or other leases' rows
 
 # The timeout is the longest that a frozen replica keeps a lane locked.
@@ -64,7 +64,7 @@ class Request:
     lag: int = 0
     input_first: InputFirst = never
     rate_is_per_group: bool = False
-    is_crowded: bool = False  # as its last claim was
+    crowd: Crowd | None = None  # from the lane's last claim
 
     def obey(self, route: Route) -> None:
         """What waits for a remote step is no output yet, so the route's limits do not apply to it."""
@@ -84,7 +84,7 @@ class Claim:
     wait: int = 0  # how long it is not worth claiming again for
     backs_off: bool = False
     is_behind: bool = False  # more is due than the lease could hold
-    is_crowded: bool = False  # it parked much of what it found, and more is due
+    crowd: Crowd | None = None  # if there is one, more is due
     sweep: bytes | None = None
     lag: int = 0  # how far the watermark is behind
 
@@ -144,8 +144,9 @@ async def _lock(
     searches = []
     for each in requests:
         until = tx.now + each.ahead
-        rows = _PARKED_AT_ONCE if each.is_crowded else each.rows
-        searches.append(Search(each.lane, each.since, rows, until, until - each.lag, leases_after, each.sweep))
+        searches.append(Search(each.lane, each.since, each.rows, until, until - each.lag, leases_after, each.sweep))
+        if each.crowd and each.rate_is_per_group:
+            each.crowd.direct(searches[-1])
         due.begin(tx, searches[-1])
         if each.lane.kind is not LaneKind.PLAIN:
             watermarks.ask(tx, each.lane.pipeline)
@@ -159,7 +160,7 @@ async def _lock(
         if paused:
             claims[lane] = Claim()
         elif lane.id not in held or (request.rate and request.route not in next_sends):
-            claims[lane] = Claim(None, request.since, sweep=request.sweep, lag=request.lag)
+            claims[lane] = Claim(None, request.since, sweep=request.sweep, lag=request.lag, crowd=request.crowd)
         elif tx.now < retry_at <= tx.now + retries.LONGEST_WAIT:  # any later was set by a clock that has gone back
             claims[lane] = Claim(None, request.since, retry_at - tx.now, backs_off=True)
         else:
@@ -221,8 +222,8 @@ def _look_ahead(lane: _Open, claimed: Claim, now: int) -> None:
     leaves_rows = gated.leaves_rows if gated else len(claimed.rows) < len(search.found)
     later = [search.more, search.next_due, request.since if leaves_rows else None]
     if gated:
-        later.append(gated.first_wake)
-        claimed.is_crowded = search.more is not None and 2 * gated.parked > len(search.seen or search.found)
+        claimed.crowd = crowd_after(gated, request.crowd) if request.rate_is_per_group else None
+        later += [gated.first_wake, request.since if search.skipped else None]
         has_woken = gated.first_wake is not None and gated.first_wake <= now
         claimed.is_behind |= has_woken and len(claimed.rows) == len(gated.passing) > 0
         if gated.is_stuck and not claimed.rows and not gated.parked:

@@ -26,6 +26,7 @@ _COLUMNS = """
     tidsend(address), CASE WHEN octet_length(message) <= wanted.bytes THEN message END
 """
 LIMITED_COLUMNS = f"{_COLUMNS}, coalesce(due.rate_group, {NO_GROUP}), released"
+_NOT_SKIPPED = f"lane # coalesce(rate_group, {NO_GROUP}) <> ALL (%(skipped)s)"
 # The first rows that lie in some stretches of a lane.
 _IN_STRETCHES = """
     SELECT wanted.search, number, {columns}
@@ -34,7 +35,7 @@ _IN_STRETCHES = """
     LATERAL (
         SELECT number, due.* FROM generate_series(wanted.first::int, wanted.last::int) AS number, LATERAL (
             SELECT *, ctid AS address FROM outbox WHERE lane = wanted.lane
-                AND sort_key > (%(above)s)[number] AND sort_key < (%(below)s)[number]
+                AND sort_key > (%(above)s)[number] AND sort_key < (%(below)s)[number] {skipping}
             ORDER BY sort_key LIMIT wanted.rows
         ) due LIMIT wanted.rows
     ) due
@@ -59,7 +60,7 @@ _FREE_GROUPS = f"""
             (key IS NULL OR due <= %(watermark)s) AND order_group NOT IN (
                 SELECT unnest(%(besides)s) UNION ALL {BUSY_GROUPS}
             ) AS free
-        FROM outbox WHERE lane = %(lane)s AND sort_key > %(after)s AND sort_key < %(now)s
+        FROM outbox WHERE lane = %(lane)s AND sort_key > %(after)s AND sort_key < %(now)s {{skipping}}
         ORDER BY sort_key LIMIT {_LOOKAHEAD}
     ) due
     WHERE free OR number = {_LOOKAHEAD} LIMIT %(rows)s
@@ -103,6 +104,7 @@ class Search:
     leased: list[list[bytes]] = field(default_factory=list)  # the first and last sort key of each lease
     head: Statement | None = None
     is_gated: bool = False  # its rows go through `gate.py`
+    skipped: frozenset[int] = frozenset()  # the values whose rows it passes over
     woken: list[int] = field(default_factory=list)  # further order groups to read, for their parked rows
     seen: list[tuple[bytes, int]] = field(default_factory=list)  # if gated, the rows that led to its order groups
     found: list[DueRow] = field(default_factory=list)  # all on their first try, or none; a group's are together
@@ -147,11 +149,20 @@ def _ask_for_stretches(tx: Transaction, searches: Sequence[Search]) -> Statement
         want(~number, search.lane, 1, 0, [(not_yet, FIRST_PARKED)])
     names = "searches", "lanes", "rows", "bytes", "first", "last", "above", "below"
     arrays = [*map(bigints, zip(*wanted, strict=True)), *map(byteas, zip(*bounds, strict=True))]
-    return tx.ask(_with_columns(_IN_STRETCHES, searches), **dict(zip(names, arrays, strict=True)))
+    skipped = _skipped(searches)
+    skipping = f"AND (wanted.search < 0 OR {_NOT_SKIPPED})" if skipped else ""
+    statement = _IN_STRETCHES.format(columns=_columns(searches), skipping=skipping)
+    return tx.ask(statement, **dict(zip(names, arrays, strict=True)), **skipped)
 
 
-def _with_columns(statement: str, searches: Sequence[Search]) -> str:
-    return statement.format(columns=LIMITED_COLUMNS if any(each.is_gated for each in searches) else _COLUMNS)
+def _columns(searches: Sequence[Search]) -> str:
+    return LIMITED_COLUMNS if any(each.is_gated for each in searches) else _COLUMNS
+
+
+def _skipped(searches: Sequence[Search]) -> dict[str, object]:
+    """The parameter of _NOT_SKIPPED, if it is needed."""
+    hashes = [search.lane.id ^ group for search in searches for group in search.skipped]
+    return {"skipped": bigints(hashes)} if hashes else {}
 
 
 def free_stretches(search: Search, end: bytes) -> list[tuple[bytes, bytes]]:
@@ -187,7 +198,7 @@ async def _free_groups(tx: Transaction, search: Search, head: Statement) -> list
 
 def _ask_for_groups(tx: Transaction, search: Search, after: bytes, besides: list[int]) -> Statement:
     return tx.ask(
-        _FREE_GROUPS,
+        _FREE_GROUPS.format(skipping=f"AND {_NOT_SKIPPED}" if search.skipped else ""),
         lane=search.lane.id,
         after=after,
         now=sort_key_before(search.until + 1),
@@ -195,6 +206,7 @@ def _ask_for_groups(tx: Transaction, search: Search, after: bytes, besides: list
         besides=bigints(besides),
         expires=search.leases_after,
         rows=search.rows,
+        **_skipped([search]),
     )
 
 
@@ -216,7 +228,7 @@ def _ask_for_rows(tx: Transaction, searches: Sequence[Search], groups: dict[int,
         wanted += [(*about, group) for group in its_groups]
     if not wanted:
         return None
-    return tx.ask(_with_columns(_IN_GROUPS, searches), *map(bigints, zip(*wanted, strict=True)))
+    return tx.ask(_IN_GROUPS.format(columns=_columns(searches)), *map(bigints, zip(*wanted, strict=True)))
 
 
 def _keep_runs(search: Search, rows: list[DueRow]) -> None:
