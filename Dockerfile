@@ -1,4 +1,4 @@
-FROM python:3.13-slim AS build
+FROM python:3.14-slim AS build
 WORKDIR /src
 COPY requirements.txt ./
 RUN python -m venv /opt/jorel \
@@ -8,7 +8,7 @@ COPY jorel jorel
 RUN /opt/jorel/bin/pip install --no-cache-dir --no-deps . \
     && /opt/jorel/bin/pip check
 
-FROM python:3.13-slim
+FROM python:3.14-slim
 RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin jorel
 COPY --from=build /opt/jorel /opt/jorel
 # The config and any key are mounted when the container starts.

@@ -13,11 +13,11 @@ install: .venv/installed ## Create .venv with jorel in it, and install Postgres'
 	@scripts/install_postgres.sh
 	@.venv/bin/python -m compileall -q jorel
 
-.venv/installed: pyproject.toml requirements-dev.txt
+.venv/installed: .python-version pyproject.toml requirements-dev.txt
 	@scripts/install_python.sh
 	@touch $@
 
-COMPILE := .venv/bin/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
+COMPILE := .venv/bin/uv pip compile pyproject.toml --quiet --universal --python-version $(shell cat .python-version) \
 	--custom-compile-command "make lock"
 
 lock: ## Pin the dependencies anew; ARGS=--upgrade moves them to the newest

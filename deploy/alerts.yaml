@@ -48,7 +48,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Over 1% of outputs on route {{ $labels.route }} go out more than 5 s late."
-          description: Unless the route has a rate limit, check the CPU of the replicas and of Postgres.
+          description: Check the CPU of the replicas and of Postgres.
 
       - alert: JorelIngestBehind
         expr: max by (pipeline) (jorel_ingest_lag_seconds) > 30 or max by (pipeline) (jorel_ingest_behind_seconds) > 60

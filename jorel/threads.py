@@ -2,12 +2,9 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import Future
 from threading import Thread
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-def in_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
+def in_thread[T](work: Callable[[], T]) -> asyncio.Future[T]:
     """Like `asyncio.to_thread`, but a plugin that hangs in it cannot keep the process from exiting."""
     future: Future[T] = Future()
 

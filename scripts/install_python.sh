@@ -3,23 +3,29 @@
 set -eu
 cd "$(dirname "$0")/.."
 
+version=$(cat .python-version)
+
+is_right() {
+    [ "$("$1" -c 'import sys; print(*sys.version_info[:2], sep=".")' 2>/dev/null)" = "$version" ]
+}
+
 find_python() {
-    for python in ${PYTHON:-python3 python3.13 python3.12 python3.11 python3.14}; do
-        if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+    for python in ${PYTHON:-python$version python3}; do
+        if is_right "$python"; then
             echo "$python"
             return
         fi
     done
-    echo "Jor-El needs Python 3.11 or later. Install it, or name it: make install PYTHON=/path/to/python" >&2
+    echo "Jor-El needs Python $version. Install it, as \`uv python install\` does, or name it: make install PYTHON=/path/to/python" >&2
     return 1
 }
 
 echo "Installing Jor-El and its dependencies in .venv"
-uv=$(PATH=".venv/bin:$PATH" command -v uv || true)
-if [ ! -x .venv/bin/python ]; then
+if ! is_right .venv/bin/python; then
     python=$(find_python)
-    "$python" -m venv --without-pip .venv
+    "$python" -m venv --clear --without-pip .venv
 fi
+uv=$(PATH=".venv/bin:$PATH" command -v uv || true)
 if [ -n "$uv" ]; then
     exec "$uv" pip install --compile-bytecode --quiet --python .venv --requirements requirements-dev.txt --editable '.[dev]'
 fi

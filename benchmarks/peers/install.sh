@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the peers, apart from Jor-El's own packages. The Node ones need Node 22 or later, and BullMQ needs Redis.
+# Installs the peers, apart from Jor-El's own packages. The Node ones need Node 26 or later, and BullMQ needs Redis.
 set -eu
 cd "$(dirname "$0")"
 home=$(cd ../.. && pwd)/.jorel/peers
@@ -15,7 +15,7 @@ fetch() {
     micromamba create --quiet --yes --prefix "$home/$1" --channel conda-forge "$2"
 }
 PATH=$home/node/bin:$home/redis/bin:$PATH
-node -e 'process.exit(parseInt(process.versions.node) < 22 ? 1 : 0)' 2>/dev/null || fetch node nodejs=24 "Node 22 or later"
+node -e 'process.exit(parseInt(process.versions.node) < 26 ? 1 : 0)' 2>/dev/null || fetch node nodejs=26 "Node 26 or later"
 command -v redis-server >/dev/null || fetch redis redis-server=8 redis-server
 (cd "$home" && npm install --silent --no-audit --no-fund)
 cat package.json requirements.in >"$home/installed"

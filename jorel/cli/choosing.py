@@ -1,7 +1,5 @@
 """Which pipelines a command that reads the config works on."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 

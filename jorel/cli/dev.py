@@ -112,14 +112,14 @@ def setup(config_path: ConfigPath = DEFAULT_CONFIG, pipeline: Chosen = None) -> 
     print_table(["resource", "state"], [(path, "created" if new else "exists") for path, new in created.items()])
 
 
-def _link(listener: "socket.socket", token: str | None) -> str:
+def _link(listener: socket.socket, token: str | None) -> str:
     """`token` is None if it is the user's own, which is not printed."""
     host, port = listener.getsockname()[:2]
     page = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
     return f"{page}#token={token}" if token else f"{page} (sign in with your JOR_EL_ADMIN_TOKEN)"
 
 
-def _greet(config: "Config", host: str, url: str | None, link: str) -> None:
+def _greet(config: Config, host: str, url: str | None, link: str) -> None:
     """`url` is None if it is the user's own, which may hold a password."""
     from jorel.dev.resources import output_topics, short_name, subscription_on
 
@@ -152,7 +152,7 @@ def _quoted(value: str | Path) -> str:
     return printable(shlex.quote(str(value)))
 
 
-def _print_outputs(stop: "asyncio.Event", topic: str, messages: "list[Message]") -> None:
+def _print_outputs(stop: asyncio.Event, topic: str, messages: list[Message]) -> None:
     from jorel.cli.live import message_line
 
     # A terminal cannot keep up with a flood, and would hold the replica back.

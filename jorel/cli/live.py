@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 import uvloop
 
@@ -11,8 +10,6 @@ from jorel.core.message import Message
 from jorel.core.times import to_datetime
 from jorel.service.logs import configure_logs
 from jorel.service.replica import stop_on_signals
-
-T = TypeVar("T")
 
 _SHOWN_BYTES = 200
 
@@ -29,7 +26,7 @@ def message_line(at: int, source: str, message: Message, *, whole: bool = False)
     return f"{clock}  {source.rpartition('/')[2]}  {body}  {printable(' '.join(labels))}"
 
 
-def run_until_stopped(job: Callable[[asyncio.Event], Awaitable[T]]) -> T:
+def run_until_stopped[T](job: Callable[[asyncio.Event], Awaitable[T]]) -> T:
     """Run a job, giving it the event that Ctrl-C and SIGTERM set."""
 
     async def run() -> T:

@@ -1,7 +1,5 @@
 """Commands that show what is stored, and act on it."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Annotated
 
 import typer

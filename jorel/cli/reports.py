@@ -1,7 +1,5 @@
 """The operations' answers, for people. The commands import this when they run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING

@@ -1,11 +1,9 @@
 """What the commands that touch stored state share."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -14,12 +12,11 @@ from jorel.errors import JorelError
 if TYPE_CHECKING:
     from jorel.store.db.connections import Database
 
-T = TypeVar("T")
 
 PAGE = 1000  # the most that an operation lists at once
 
 
-def with_database(work: Callable[[Database], Awaitable[T]]) -> T:
+def with_database[T](work: Callable[[Database], Awaitable[T]]) -> T:
     import asyncio
     from contextlib import aclosing
 

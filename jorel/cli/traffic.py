@@ -93,7 +93,7 @@ def _body(data: str, file: Path | None) -> bytes:
         return source.read(MAX_REQUEST_BYTES + 1)
 
 
-def _warn_of_dead_letter(pipeline: "Pipeline", message: "Message", subscription: str) -> None:
+def _warn_of_dead_letter(pipeline: Pipeline, message: Message, subscription: str) -> None:
     from jorel.core.envelope import published
     from jorel.core.routing import route_batch
     from jorel.core.steps.base import StepContext
@@ -127,7 +127,7 @@ def receive(
     subscriptions = subscriptions_named(all_pipelines(config_path, pipeline), names or [])
     seconds = None if timeout is None else _seconds("--timeout", timeout)
 
-    def show(subscription: str, message: "Message") -> None:
+    def show(subscription: str, message: Message) -> None:
         if as_json:
             print(json.dumps(_as_object(subscription, message)), flush=True)
         else:
@@ -144,7 +144,7 @@ def receive(
         raise JorelError(f"received {shown} of {count} messages")
 
 
-def _as_object(subscription: str, message: "Message") -> dict[str, object]:
+def _as_object(subscription: str, message: Message) -> dict[str, object]:
     from jorel.core.times import format_instant
 
     try:

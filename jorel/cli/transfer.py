@@ -1,7 +1,5 @@
 """Moving stored state: to a backup, back from one, and in from the original Jor-El."""
 
-from __future__ import annotations
-
 import os
 import signal
 import sys

@@ -42,7 +42,7 @@ class Config:
     file: PipelineSpec  # this pipeline's part of it
     pipeline: Pipeline
     line_of: Callable[[Location], int]
-    all: dict[str, "Config"]  # every pipeline of the file, by name
+    all: dict[str, Config]  # every pipeline of the file, by name
 
     @property
     def name(self) -> str:
@@ -72,14 +72,14 @@ class Config:
             raise JorelError(f"pipeline {self.name!r} reads no subscription {name[:100]!r}: {hint}")
         return path
 
-    def reader_of(self, name: str | None) -> tuple["Config", str]:
+    def reader_of(self, name: str | None) -> tuple[Config, str]:
         """The file's pipeline that reads the subscription, and its path. With no name it is this one's first."""
         for other in [self, *self.all.values()] if name else ():
             with suppress(JorelError):
                 return other, other.subscription_named(name)
         return self, self.subscription_named(name)
 
-    def named(self, pipeline: str) -> "Config":
+    def named(self, pipeline: str) -> Config:
         if pipeline not in self.all:
             raise JorelError(f"the config has no pipeline {pipeline!r}: {nearest(pipeline, list(self.all))}")
         return self.all[pipeline]

@@ -111,7 +111,7 @@ def _is_whole(text: bytes) -> bool:
     """A last line with no newline may still be being written, unless its object is closed."""
     try:
         as_object(text.removeprefix(BOM))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
     return True
 

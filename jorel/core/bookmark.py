@@ -16,7 +16,7 @@ class Bookmark(Struct, frozen=True, array_like=True):
     holder: bytes = b""
     until: int = 0
 
-    def reserved(self, start: int, end: int, holder: bytes, now: int) -> "Bookmark":
+    def reserved(self, start: int, end: int, holder: bytes, now: int) -> Bookmark:
         """With this holder, if the stretch is the next one and is free. It keeps its first end and time."""
         if start != self.done:
             return self
@@ -25,5 +25,5 @@ class Bookmark(Struct, frozen=True, array_like=True):
         free = not now <= self.until <= now + 5 * _RESERVED_FOR  # any later is from a clock that has since gone back
         return replace(self, holder=holder, until=now + _RESERVED_FOR) if end == self.end and free else self
 
-    def passed(self, end: int, check: bytes) -> "Bookmark":
+    def passed(self, end: int, check: bytes) -> Bookmark:
         return replace(self, done=end, check=check) if end == self.end else self

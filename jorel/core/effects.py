@@ -89,7 +89,7 @@ class Effects(Struct):
     def note(self, outcome: Outcome, route: str, messages: Iterable[Counted], detail: str = "") -> None:
         self.outcomes[outcome, route, detail] += messages
 
-    def add(self, other: "Effects") -> None:
+    def add(self, other: Effects) -> None:
         """Goes by the list of fields, so that a new one cannot be left out."""
         for own, added in zip(astuple(self), astuple(other), strict=True):
             if not added:
@@ -100,7 +100,7 @@ class Effects(Struct):
                 for group, each in added.items():
                     own[group] += each
 
-    def copy(self) -> "Effects":
+    def copy(self) -> Effects:
         effects = Effects()
         effects.add(self)
         return effects
@@ -113,7 +113,7 @@ class Effects(Struct):
             keys.update([message.key for message in messages if message.key])
         return keys
 
-    def of_inputs(self, has: Callable[[bytes], bool]) -> "Effects":
+    def of_inputs(self, has: Callable[[bytes], bool]) -> Effects:
         """Those of the inputs whose positions pass the test. What an input yields keeps the input's position."""
         effects = self.copy()
         effects.arrivals = [each for each in self.arrivals if has(each.member.message.position)]
@@ -125,7 +125,7 @@ class Effects(Struct):
             effects.outcomes[group] = [each for each in counted if has(each.position)]
         return effects
 
-    def without(self, duplicates: Set[bytes]) -> "Effects":
+    def without(self, duplicates: Set[bytes]) -> Effects:
         """As if the inputs at these positions had had no effect."""
         if not duplicates:
             return self

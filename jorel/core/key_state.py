@@ -74,7 +74,7 @@ class OpenWindow(Struct, array_like=True, gc=False):
     key_text: str = ""  # the value of the step's `key`, where it has one
 
     @classmethod
-    def for_first(cls, member: "Member", version: bytes, period: int) -> "OpenWindow":
+    def for_first(cls, member: Member, version: bytes, period: int) -> OpenWindow:
         """A window that holds only this member."""
         message = member.message
         at, published = message.position, message.publish_time
@@ -84,7 +84,7 @@ class OpenWindow(Struct, array_like=True, gc=False):
         window.size, window.key_text = member.size, member.key_text
         return window
 
-    def add(self, member: "Member") -> None:
+    def add(self, member: Member) -> None:
         message = member.message
         position, published = message.position, message.publish_time
         due = message.due if message.due > published else published
@@ -104,7 +104,7 @@ class OpenWindow(Struct, array_like=True, gc=False):
         self.held += member.weight
         self.size += member.size
 
-    def forget(self, members: Iterable["Member"]) -> None:
+    def forget(self, members: Iterable[Member]) -> None:
         """Takes out members that have become dead letters."""
         for member in members:
             self.held -= member.weight

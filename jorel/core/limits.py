@@ -48,7 +48,7 @@ def flaw(message: Message | Envelope) -> str | None:
         return f"its ordering key is over Pub/Sub's {MAX_VALUE_BYTES:,} bytes"
     if len(message.data) > SAFE_BODY_BYTES and (size := wire_size(message)) > MAX_MESSAGE_BYTES:
         return f"it is {size:,} bytes, and only {MAX_MESSAGE_BYTES:,} fit in a Pub/Sub request"
-    return next(filter(None, map(attribute_flaw, message.attributes, message.attributes.values())), None)
+    return next(filter(None, map(attribute_flaw, message.attributes, message.attributes.values(), strict=True)), None)
 
 
 def wire_size(message: Message | Envelope) -> int:

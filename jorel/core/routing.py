@@ -48,7 +48,7 @@ class Routed:
         sizes = map(wire_size, stored) if len(stored) > len(self.inputs) else [len(each.data) for each in stored]
         return sum(sizes) + _ROW_BYTES * len(stored)
 
-    def halves(self) -> Iterator["Routed"]:
+    def halves(self) -> Iterator[Routed]:
         """To be committed in this order. No step runs again."""
         for inputs in (self.inputs[: len(self.inputs) // 2], self.inputs[len(self.inputs) // 2 :]):
             positions = {message.position for message in inputs}

@@ -178,7 +178,7 @@ class Reading(Struct, frozen=True):
         """Receipts and marks age by this, so that a long stop does not use up `dedup-window`."""
         return self.dedup_clock + (0 if now < self.backlog_until else min(max(now - self.read_at, 0), _DEDUP_STEP))
 
-    def after_input(self, lateness: Lateness, now: int) -> "Reading | None":
+    def after_input(self, lateness: Lateness, now: int) -> Reading | None:
         """None if too little has changed to be worth saving."""
         new = self._resumed(now, BACKLOG_SILENCE)
         if lateness.oldest is not None and lateness.oldest < new.gap_end and now < new.backlog_until:
@@ -190,14 +190,14 @@ class Reading(Struct, frozen=True):
         moves = (new.lag - self.lag, new.lag_until - self.lag_until, new.backlog_until - self.backlog_until)
         return new if max(map(abs, moves)) > _SAVED_IF_MOVED else None
 
-    def after_report(self, now: int, is_reading: bool, silence: int = BACKLOG_SILENCE) -> "Reading":
+    def after_report(self, now: int, is_reading: bool, silence: int = BACKLOG_SILENCE) -> Reading:
         """`silence` is zero for a source that cannot have a backlog of old messages."""
         new = self._resumed(now, silence) if is_reading else self._in_present(now)
         # Time with no replica running does not use up the limit.
         restarted = now - new.reported_at > NO_REPLICA and not new.held_until
         return replace(new, reported_at=max(now, new.reported_at), held_since=0 if restarted else new.held_since)
 
-    def after_noting(self, watermark: Watermark, now: int) -> "Reading":
+    def after_noting(self, watermark: Watermark, now: int) -> Reading:
         """Keeps track of the hold, given the watermark that all the rules give."""
         lasts = bool(self.held_since and not self.held_until)
         if now - watermark.at <= LATE:
@@ -205,7 +205,7 @@ class Reading(Struct, frozen=True):
         furthest = max(now - watermark.at, self.furthest_behind if lasts else 0)
         return replace(self, held_since=self.held_since if lasts else now, held_until=0, furthest_behind=furthest)
 
-    def _resumed(self, now: int, silence: int) -> "Reading":
+    def _resumed(self, now: int, silence: int) -> Reading:
         new = self._in_present(now)
         dedup_clock = new.dedup_clock_at(now)
         if (gap := now - new.read_at) > _GAP:
@@ -216,7 +216,7 @@ class Reading(Struct, frozen=True):
             )
         return replace(new, dedup_clock=dedup_clock, read_at=max(now, new.read_at))
 
-    def _in_present(self, now: int) -> "Reading":
+    def _in_present(self, now: int) -> Reading:
         """Forgets times that lie in the future because the database's clock has been set back."""
         went_back = max(self.reported_at, self.read_at) - now > _CLOCK_WENT_BACK
         return Reading(now, now, self.dedup_clock) if went_back else self

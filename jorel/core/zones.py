@@ -21,7 +21,7 @@ def zone_named(name: str) -> tzinfo:
     try:
         if name != "localtime" and len(name) <= _LONGEST_NAME:  # replicas need not agree on localtime
             return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError, TypeError):  # the last is for a module's name in tzdata
+    except ZoneInfoNotFoundError, ValueError, OSError, TypeError:  # the last is for a module's name in tzdata
         pass
     raise ValueError(f"{name[:_LONGEST_NAME]!r} is not a time zone: {_hint(name[:_LONGEST_NAME])}")
 

@@ -39,7 +39,7 @@ def join() -> bool:
     """Take the variables of a `jorel dev` that runs in this folder, unless those already set point elsewhere."""
     try:
         variables: dict[str, str] = json.loads(_VARIABLES.read_text())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
     if (claim := try_lock(FOLDER)) is not None:
         os.close(claim)  # left behind by one that was killed

@@ -100,7 +100,7 @@ def _read(row: OriginalRow, pipeline: str, published: int) -> tuple[Envelope, st
         stored = msgspec.json.decode(row.attributes, type=dict[str, str])
         # The delay is spent in the scheduled time, and to the original the other reserved names meant nothing.
         attributes = {name: value for name, value in stored.items() if not is_reserved(name)}
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except msgspec.DecodeError, UnicodeDecodeError:
         attributes = {RAW_ATTRIBUTES: row.attributes.decode(errors="backslashreplace")}
         reason = f"its attributes are not a JSON object of texts; they are kept in {RAW_ATTRIBUTES}"
     restored = {MESSAGE_TYPE: row.message_type, AGGREGATION_ID: row.aggregation_id}

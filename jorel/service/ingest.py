@@ -31,7 +31,7 @@ class _Routing:
 
     share: Share
     names: set[str | bytes]  # its ordering keys, and the keys that its effects name
-    earlier: list["_Routing"]
+    earlier: list[_Routing]
     routed: asyncio.Event = field(default_factory=asyncio.Event)
     handed_on: asyncio.Event = field(default_factory=asyncio.Event)
 

@@ -91,7 +91,7 @@ class Metrics:
     async def _read(self) -> Status | None:
         try:
             return await status(self._database)
-        except (Unavailable, BrokenQuery):  # the tables may be yet to be made or upgraded
+        except Unavailable, BrokenQuery:  # the tables may be yet to be made or upgraded
             return None
 
     def _observe(self, committed: Committed) -> None:

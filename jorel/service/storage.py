@@ -3,7 +3,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 import structlog
 
@@ -15,9 +15,7 @@ from jorel.store.stats import Tally
 
 log = structlog.get_logger()
 
-P = ParamSpec("P")
-T = TypeVar("T")
-Work = Callable[[Transaction], Awaitable[T]]
+type Work[T] = Callable[[Transaction], Awaitable[T]]
 
 _SLOW = 5.0
 _STEADY = 1.5  # longer than the wait between tries
@@ -36,19 +34,19 @@ class Storage:
         self._full_until = -math.inf
         self._steps = 0
 
-    async def run(
+    async def run[**P, T](
         self, work: Callable[Concatenate[Transaction, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """`work` must be safe to repeat, since a commit's answer can be lost."""
         return await self._run(self.database.run, lambda tx: work(tx, *args, **kwargs))
 
-    async def run_often(
+    async def run_often[**P, T](
         self, work: Callable[Concatenate[Transaction, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """See `Database.run_often`."""
         return await self._run(self.database.run_often, lambda tx: work(tx, *args, **kwargs))
 
-    async def _run(self, run: Callable[[Work[T]], Awaitable[T]], work: Work[T]) -> T:
+    async def _run[T](self, run: Callable[[Work[T]], Awaitable[T]], work: Work[T]) -> T:
         async def attempt(tx: Transaction) -> T:
             tx.put_off = self.put_off if time.monotonic() < self._full_until else None
             set_aside = tx.set_aside

@@ -126,7 +126,7 @@ def _is_same(expected: Data, body: bytes) -> bool:
 
     try:
         return expected.body == body or (expected.is_json and parsed(expected.body) == parsed(body))
-    except (ValueError, ArithmeticError, RecursionError):
+    except ValueError, ArithmeticError, RecursionError:
         return False
 
 

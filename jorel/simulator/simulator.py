@@ -63,7 +63,7 @@ class Simulator:
             self._dedup_ids.update(dict.fromkeys(claims - taken, self.now))
             self.commit(routed.fresh_effects(redelivered, taken))
 
-    def commit(self, given: Effects, states: "_States | None" = None) -> None:
+    def commit(self, given: Effects, states: _States | None = None) -> None:
         """The steps are those of `core/commit.py`. Here every key is at hand, so nothing is handed over."""
         states = _States(self._keys) if states is None else states
         if self._stopped_repeats is not None:
@@ -169,7 +169,7 @@ class Simulator:
         fire(due, states, pages, self.pipeline.windows, context, self.now)
         self.commit(context.effects, states)
 
-    def _store_keys(self, states: "_States") -> None:
+    def _store_keys(self, states: _States) -> None:
         for name, count in states.members_consumed.items():
             del self._members[name][:count]
             if not self._members[name]:

@@ -69,7 +69,7 @@ class Reader:
             raise JorelError(f"the backup has format {int(first[1])}, and this Jor-El reads only {FORMAT}: upgrade it")
         try:
             self.header = msgspec.json.decode(self._frame(), type=Header)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        except msgspec.DecodeError, UnicodeDecodeError, RecursionError:
             raise Damaged("its header cannot be read") from None
 
     def table(self) -> Iterator[bytes]:

@@ -96,7 +96,7 @@ async def connected(url: str) -> AsyncIterator[Original]:
         async with connection:
             try:
                 yield Original(connection)
-            except (UndefinedTable, UndefinedColumn, UndefinedFunction, DatatypeMismatch):
+            except UndefinedTable, UndefinedColumn, UndefinedFunction, DatatypeMismatch:
                 raise JorelError(
                     f"this database has no `messages` table like the original's: name its own in {URL_VARIABLE}"
                 ) from None

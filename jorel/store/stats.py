@@ -10,6 +10,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
+from itertools import batched
 from typing import NamedTuple
 
 from jorel.core.effects import Effects
@@ -58,7 +59,7 @@ class Stats:
         tx.before_commit.append(self.write)
 
     @classmethod
-    def of(cls, tx: Transaction, pipeline: str) -> "Stats":
+    def of(cls, tx: Transaction, pipeline: str) -> Stats:
         if not (stats := tx.remembered.get((cls, pipeline))):
             stats = tx.remembered[cls, pipeline] = cls(tx, pipeline)
         return stats
@@ -109,8 +110,8 @@ class Stats:
 
 def write_changes(tx: Transaction, counted: Counter[Tally]) -> None:
     changes = [(tally, change) for tally, change in counted.items() if change]
-    for start in range(0, len(changes), _CHANGES_A_ROW):
-        tx.write("INSERT INTO tally_changes (changes) VALUES (%s)", encode(changes[start : start + _CHANGES_A_ROW]))
+    for row in batched(changes, _CHANGES_A_ROW, strict=False):
+        tx.write("INSERT INTO tally_changes (changes) VALUES (%s)", encode(row))
 
 
 def added_up(rows: Iterable[bytes]) -> tuple[Counter[Tally], list[Damaged]]:

@@ -45,7 +45,7 @@ class Input:
     published: float = 0.0
     offered: float = 0.0  # when Pub/Sub had it ready for delivery
     acked: float | None = None  # when an ack for it first reached the broker
-    cancel: "Input | None" = None
+    cancel: Input | None = None
     harmed: bool = False  # a fault was aimed at it, so it may be late
 
     @property

@@ -29,7 +29,7 @@ def run(mode, *messages, **keys):
     ],
 )
 def test_each_mode_emits_and_resets(mode, timeline):
-    assert run(mode, *map(published, "abcd", [0, 4, 12, 30])).timeline == timeline
+    assert run(mode, *map(published, "abcd", [0, 4, 12, 30], strict=True)).timeline == timeline
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_each_mode_goes_by_the_due_times_that_it_names(mode, timeline):
 
 
 def test_leading_drops_the_rest_until_the_last_ones_delay_has_passed():
-    result = run("leading", *map(published, "abcde", [0, 9, 18, 28, 39]))
+    result = run("leading", *map(published, "abcde", [0, 9, 18, 28, 39], strict=True))
     assert result.timeline == [(10, "a"), (49, "e")]
     assert result.outcomes["superseded"] == 3
 
@@ -52,7 +52,7 @@ def test_leading_drops_the_rest_until_the_last_ones_delay_has_passed():
     [("last", 12, "1"), ("first", 12, "9"), ("leading", 10, "9"), ("all", 12, ["9", "10", "11", "z", "aa", "1"])],
 )
 def test_six_in_reverse_with_a_repeat_and_ties_make_one_output(mode, at, content, batched):
-    six = list(map(published, ["9", "10", "11", "z", "aa", "1"], [0, 0, 0, 1, 1, 2]))
+    six = list(map(published, ["9", "10", "11", "z", "aa", "1"], [0, 0, 0, 1, 1, 2], strict=True))
     arrivals = [*six[::-1], six[3]]
     result = simulate(route(mode), [(3, arrivals)] if batched else one_by_one(3, arrivals))
     assert (result.timeline, result.each("jorel-count")) == ([(at, content)], ["6"])
@@ -67,7 +67,7 @@ def test_a_key_is_an_id_and_a_type(mode):
 
 @pytest.mark.parametrize(("mode", "contents"), [("last", ["b", "c"]), ("first", ["a", "c"]), ("leading", ["a", "c"])])
 def test_what_was_published_after_a_windows_time_opens_the_next_even_in_a_backlog(mode, contents):
-    backlog = list(map(published, "abc", [0, 10, 21]))
+    backlog = list(map(published, "abc", [0, 10, 21], strict=True))
     assert [content for _, content in simulate(route(mode), one_by_one(100, backlog[::-1])).timeline] == contents
 
 

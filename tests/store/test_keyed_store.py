@@ -101,7 +101,7 @@ async def test_a_window_finishes_under_the_config_that_opened_it(store):
     await store.start(pipeline(route("all", max_wait=15, topic_name="old")))
     await store.play(on_time(published("a", 0)), finish=False)
     await store.start(pipeline(route("all", max_count=2, topic_name="new")))
-    outputs = await store.play(on_time(*map(published, "bcde", [5, 9, 16, 17])))
+    outputs = await store.play(on_time(*map(published, "bcde", [5, 9, 16, 17], strict=True)))
     assert timeline(outputs) == [(15, "old", ["a", "b", "c"]), (17, "new", ["d", "e"])]
 
 

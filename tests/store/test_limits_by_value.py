@@ -58,7 +58,7 @@ async def test_an_outage_is_late_for_the_first_and_saves_up_no_burst(store, kind
 @every_kind
 async def test_another_value_goes_before_a_crowd_that_fell_due_earlier_is_parked(store, kind):
     await start(store, limited())
-    await store.receive([*of("A", range(2_500), **kind), *of("B", [0], 0, 1, **{name: "b" for name in kind})])
+    await store.receive([*of("A", range(2_500), **kind), *of("B", [0], 0, 1, **dict.fromkeys(kind, "b"))])
     await store.move(START + TICK)
     [lane] = await store.lanes()
     for _ in range(2):

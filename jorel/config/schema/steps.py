@@ -1,7 +1,5 @@
 """The settings of each step."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal
 
 from pydantic import Field, field_validator

@@ -196,7 +196,7 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
-def _distinct(values: list[T]) -> list[T]:
+def _distinct[T](values: list[T]) -> list[T]:
     if len(set(values)) < len(values):
         raise ValueError(f"lists {next(value for value in values if values.count(value) > 1)!r} twice")
     return values

@@ -70,7 +70,7 @@ class Stream:
         """Half-closes the stream, so that what the server has already sent can still be read."""
         self._closing.set()
 
-    async def responses(self) -> AsyncGenerator[tuple[Sequence[Any], int], None]:
+    async def responses(self) -> AsyncGenerator[tuple[Sequence[Any], int]]:
         """Received messages, and their size in bytes. Raises RpcError, which is how most streams end."""
         connection = self._channel.take(_METHOD)
         pull = connection.channel.stream_stream(_METHOD, StreamingPullRequest.SerializeToString)

@@ -2,7 +2,6 @@
 
 import os
 from functools import lru_cache
-from typing import TypeAlias
 from urllib.parse import quote
 
 import google.auth
@@ -20,9 +19,9 @@ StreamingPullResponse = types.StreamingPullResponse.pb()
 AcknowledgeRequest = types.AcknowledgeRequest.pb()
 ModifyAckDeadlineRequest = types.ModifyAckDeadlineRequest.pb()
 
-Channel: TypeAlias = Pool
+type Channel = Pool
 Code = grpc.StatusCode
-RpcError: TypeAlias = grpc.aio.AioRpcError
+type RpcError = grpc.aio.AioRpcError
 
 _OPTIONS = [
     ("grpc.max_send_message_length", -1),

@@ -31,7 +31,7 @@ class Path:
     holder_type: type  # list if the last part is an index, and else dict
 
     @classmethod
-    def parse(cls, source: str) -> "Path":
+    def parse(cls, source: str) -> Path:
         if not (match := _PATH.fullmatch(source)):
             raise ValueError(f"{source!r} is not a path such as data.total, data.items[0], attributes.region or text")
         parts = tuple(
@@ -89,7 +89,7 @@ class MessageEditor:
                 return value if type(value) is Raw else Raw(to_json(value))
             if path.root == "attributes":
                 return self.attributes[str(path.parts[0])]
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             raise StepFailed(f"there is no {path.source} (guard an optional field with has())") from None
         return self.text if path.root == "text" else self.ordering_key
 
@@ -99,7 +99,7 @@ class MessageEditor:
                 is_at_hand = not path.parents and type(self._tree) is path.holder_type
                 holder = self._tree if is_at_hand else self._holder(path, make=True)
                 holder[path.parts[-1]] = raw = value if type(value) is Raw else as_json(value)
-            except (LookupError, TypeError):
+            except LookupError, TypeError:
                 raise StepFailed(f"cannot set {path.source}: the body has another shape") from None
             self._changed = True
             self._added += len(raw)

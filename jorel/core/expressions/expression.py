@@ -181,7 +181,7 @@ class Expression:
             return self._computes
         return value is None or isinstance(value, (int, bytearray, datetime, timedelta))
 
-    def _originals(self, editor: MessageEditor | None, variables: dict[str, Any]) -> "Originals":
+    def _originals(self, editor: MessageEditor | None, variables: dict[str, Any]) -> Originals:
         return self._values.Originals(
             lambda: to_json(self._body(editor, as_json) if editor and "data" in variables else None), self._rounds
         )

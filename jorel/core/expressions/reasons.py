@@ -53,7 +53,7 @@ def _null_fields(source: str, data: Any) -> list[str]:
         for part in _PATH_PART.finditer(path):
             try:
                 value = value[part[1] or (int(part[2]) if part[2] else part[3])]
-            except (LookupError, TypeError):
+            except LookupError, TypeError:
                 break
             if value is None:
                 nulls.append(f"data{path[: part.end()].replace('?', '')} is null")

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -11,8 +10,6 @@ from jorel.core.effects import Effects
 from jorel.core.envelope import Envelope
 from jorel.core.failure import StepFailed
 from jorel.core.message import Message
-
-T = TypeVar("T")
 
 MAX_GROWTH = 40_000_000
 
@@ -44,16 +41,16 @@ class StepContext(Struct):
             too_much = f"the steps make over {MAX_GROWTH:,} bytes of one message"
             raise Overgrown if self.divisible else StepFailed(too_much)
 
-    def fork(self) -> "StepContext":
+    def fork(self) -> StepContext:
         """A context with nothing recorded, for work that may yet fail. `join` it if the work does not."""
         return replace(self, trace=None if self.trace is None else [], effects=Effects())
 
-    def join(self, fork: "StepContext") -> None:
+    def join(self, fork: StepContext) -> None:
         self.growth = fork.growth
         self.effects.add(fork.effects)
         self.add_trace(fork)
 
-    def add_trace(self, fork: "StepContext") -> None:
+    def add_trace(self, fork: StepContext) -> None:
         if self.trace is not None:
             self.trace += fork.trace or ()
 
@@ -84,7 +81,7 @@ def run_steps(steps: Sequence[Step], batch: list[Envelope], context: StepContext
     return batch
 
 
-def isolated(
+def isolated[T](
     work: Callable[[list[T], StepContext], list[Envelope]],
     batch: list[T],
     context: StepContext,

@@ -78,7 +78,7 @@ class Accumulator(Struct, gc=False):
     summary: Member | None = None
 
     @classmethod
-    def resumed(cls, step: WindowStep, summary: Member, cancelled: bytes, firings: Firings) -> "Accumulator":
+    def resumed(cls, step: WindowStep, summary: Member, cancelled: bytes, firings: Firings) -> Accumulator:
         assert summary.summary_of
         accumulator = cls(step, copy(summary.summary_of), cancelled, firings, summary.message, [])
         accumulator._go_on_from(summary)

@@ -50,7 +50,7 @@ def first_arrival(message: Envelope, entering: Envelope, route: str) -> Arrival:
 
 class RepeatWindow(WindowStep):
     @classmethod
-    def on(cls, pipeline: str, route: str, route_ticks: RouteTicks) -> "RepeatWindow":
+    def on(cls, pipeline: str, route: str, route_ticks: RouteTicks) -> RepeatWindow:
         then = [_Tick(route_ticks)]
         window = cls(pipeline, f"{route}#repeat", _version_for(route), REPEATS, Debounce("last"), Last(), then)
         for step in (window, *window.then):

@@ -6,7 +6,7 @@ import itertools
 import random
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from google.protobuf.empty_pb2 import Empty
 from google.pubsub_v1 import types
@@ -19,8 +19,6 @@ from jorel.dev.broker.stream import Stream
 from jorel.dev.broker.subscription import Reader, Subscription
 from jorel.dev.broker.transport import add_tls_port, make_server
 from jorel.errors import JorelError
-
-T = TypeVar("T")
 
 _PULL_WAIT_SECONDS = 2
 _DEFAULT_EXPIRY_SECONDS = 31 * 24 * 3600
@@ -178,7 +176,7 @@ class Broker:
             subscription.readers.remove(reader)
         return response
 
-    async def streaming_pull(self, requests: AsyncIterator[Any]) -> AsyncGenerator[Any, None]:
+    async def streaming_pull(self, requests: AsyncIterator[Any]) -> AsyncGenerator[Any]:
         if (first := await anext(requests, None)) is None:
             return
         stream = Stream(_find(self.subscriptions, first.subscription), first)
@@ -212,7 +210,7 @@ def _confirm(subscription: Subscription, unknown_ack_ids: list[str]) -> Any:
     return Empty()
 
 
-def _find(resources: Mapping[str, T], name: str) -> T:
+def _find[T](resources: Mapping[str, T], name: str) -> T:
     if name not in resources:
         raise Refusal(Code.NOT_FOUND, f"Resource not found (resource={name.rpartition('/')[2][:255]}).")
     return resources[name]
@@ -224,5 +222,5 @@ def _check_new(resources: Mapping[str, object], name: str, kind: str) -> None:
         raise Refusal(Code.ALREADY_EXISTS, f"Resource already exists (resource={name.rpartition('/')[2]}).")
 
 
-def _in_project(resources: Mapping[str, T], project: str) -> list[T]:
+def _in_project[T](resources: Mapping[str, T], project: str) -> list[T]:
     return [resource for name, resource in resources.items() if name.startswith(f"{project}/")]

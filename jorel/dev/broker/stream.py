@@ -30,7 +30,7 @@ class Stream:
         self._ending = self._ending or refusal or Refusal(Code.UNAVAILABLE, "The stream was closed. Please try again.")
         self._reader.wake.set()
 
-    async def responses(self, requests: AsyncIterator[Any]) -> AsyncGenerator[Any, None]:
+    async def responses(self, requests: AsyncIterator[Any]) -> AsyncGenerator[Any]:
         subscription, reader = self.subscription, self._reader
         properties = {
             "exactly_once_delivery_enabled": subscription.settings.enable_exactly_once_delivery,

@@ -34,7 +34,7 @@ class Reader:
     max_messages: int = 0
     max_bytes: int = 0
     is_stream: bool = False
-    lines: "deque[_Entry | _Line]" = field(default_factory=deque)  # the keys that it holds, and that have more
+    lines: deque[_Entry | _Line] = field(default_factory=deque)  # the keys that it holds, and that have more
     messages: int = 0
     bytes: int = 0
     wake: asyncio.Event = field(default_factory=asyncio.Event)
@@ -47,7 +47,7 @@ class Reader:
 class _Entry:
     message: Any
     size: int
-    line: "_Line | None" = None
+    line: _Line | None = None
     acked: bool = False
     may_straggle: bool = False
 

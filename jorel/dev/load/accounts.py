@@ -103,7 +103,7 @@ def _probes(body: bytes) -> list[Probe]:
     """The load messages in an output: itself, or the members of an aggregate in either format."""
     try:
         parsed = _decode_output(body)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except msgspec.DecodeError, UnicodeDecodeError:
         return []
     return [parsed] if isinstance(parsed, Probe) else [probe for raw in parsed if (probe := _member(raw))]
 
@@ -111,7 +111,7 @@ def _probes(body: bytes) -> list[Probe]:
 def _member(raw: msgspec.Raw) -> Probe | None:
     try:
         return _decode_probe(_decode_member(raw).data)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except msgspec.DecodeError, UnicodeDecodeError:
         pass
     try:
         return _decode_probe(raw)

@@ -22,12 +22,12 @@ class Plan:
     size: int = 256
     deliver_at: bool = False
 
-    def as_original(self) -> "Plan":
+    def as_original(self) -> Plan:
         """The published test of the original Jor-El."""
         delays = tuple(float(delay + extra) for delay in _ORIGINAL_DELAYS for extra in range(10))
         return replace(self, count=10_000, rate=20, delays=delays, types=("", "cancel"))
 
-    def scaled(self, scale: float) -> "Plan":
+    def scaled(self, scale: float) -> Plan:
         """Fewer messages and shorter delays, at the same rate."""
         return replace(self, count=math.ceil(self.count * scale), delays=tuple(d * scale for d in self.delays))
 

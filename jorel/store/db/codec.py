@@ -5,14 +5,12 @@ them. A reader that holds the row passes them to `dead_letters.set_aside`, and o
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 
 from jorel.core.envelope import Envelope
 from jorel.core.key_state import KeyState, Member
-
-T = TypeVar("T")
 
 _MAX_TEXT = 1_000
 
@@ -22,7 +20,7 @@ class Damaged(NamedTuple):
     error: Exception
 
 
-def guarded(decode: Callable[[bytes], T]) -> Callable[[bytes], T | Damaged]:
+def guarded[T](decode: Callable[[bytes], T]) -> Callable[[bytes], T | Damaged]:
     def attempt(stored: bytes) -> T | Damaged:
         try:
             return decode(stored)
@@ -32,11 +30,11 @@ def guarded(decode: Callable[[bytes], T]) -> Callable[[bytes], T | Damaged]:
     return attempt
 
 
-def decoder(kind: type[T]) -> Callable[[bytes], T | Damaged]:
+def decoder[T](kind: type[T]) -> Callable[[bytes], T | Damaged]:
     return guarded(msgspec.msgpack.Decoder(kind).decode)
 
 
-def intact(decoded: T | Damaged, otherwise: T) -> T:
+def intact[T](decoded: T | Damaged, otherwise: T) -> T:
     return otherwise if isinstance(decoded, Damaged) else decoded
 
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import starmap
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 import psycopg
 import structlog
@@ -24,8 +24,6 @@ from jorel.threads import in_thread
 
 log = structlog.get_logger()
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
 # A replica that stalls this long inside a transaction loses it, and so its locks.
 STALL_SECONDS = 4
@@ -128,7 +126,7 @@ class Transaction:
     async def rows(self, statement: str, *parameters: Any, **named: Any) -> list[Row]:
         return await self.answer(self.ask(statement, *parameters, **named))
 
-    async def rows_of(self, kind: Callable[..., T], statement: str, *parameters: Any, **named: Any) -> list[T]:
+    async def rows_of[T](self, kind: Callable[..., T], statement: str, *parameters: Any, **named: Any) -> list[T]:
         """The statement's columns are the fields of `kind`, in order."""
         return list(starmap(kind, await self.rows(statement, *parameters, **named)))
 
@@ -152,7 +150,7 @@ class Transaction:
         if rows:
             yield rows
 
-    async def meanwhile(self, work: Callable[[], T]) -> T:
+    async def meanwhile[T](self, work: Callable[[], T]) -> T:
         """Runs blocking work in a thread, and keeps the transaction from being taken for a stalled one."""
         result = in_thread(work)
         while not (await asyncio.wait([result], timeout=STALL_SECONDS / 4))[0]:
@@ -195,19 +193,19 @@ class Database:
         self._stand_in = clock
         self._slots = asyncio.Semaphore(connections)
 
-    def with_allowance(self, connections: int) -> "Database":
+    def with_allowance(self, connections: int) -> Database:
         """For work that may use this many connections more, from the same pool."""
         other = copy.copy(self)
         other._slots = asyncio.Semaphore(connections)
         return other
 
-    async def run(
+    async def run[**P, T](
         self, work: Callable[Concatenate[Transaction, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Runs `work` in one transaction. After Unavailable it may or may not have been committed."""
         return await self._run(lambda tx: work(tx, *args, **kwargs), often=False)
 
-    async def run_often(
+    async def run_often[**P, T](
         self, work: Callable[Concatenate[Transaction, P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """The same, for work that runs all day and is safe to repeat.
@@ -220,14 +218,14 @@ class Database:
     async def aclose(self) -> None:
         await self.pool.aclose()
 
-    async def _run(self, work: Callable[[Transaction], Awaitable[T]], often: bool) -> T:
+    async def _run[T](self, work: Callable[[Transaction], Awaitable[T]], often: bool) -> T:
         async with self._slots:
             for _ in range(_CONTENTION_TRIES - 1):
                 with suppress(Contended):
                     return await self._attempt(work, often)
             return await self._attempt(work, often)
 
-    async def _attempt(self, work: Callable[[Transaction], Awaitable[T]], often: bool) -> T:
+    async def _attempt[T](self, work: Callable[[Transaction], Awaitable[T]], often: bool) -> T:
         waits_for_begin = not often
         with translated_errors():
             while True:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import batched
 
 from jorel.core.pipeline import Pipeline
 from jorel.core.times import MINUTE, SECOND
@@ -61,8 +62,8 @@ async def pack(tx: Transaction, pipeline: Pipeline) -> bool:
     damaged: list[Damaged] = []
     blocks = await tx.meanwhile(lambda: list(packed(_decoded(rows, damaged), size)))
     dead_letters.set_aside(tx, pipeline.name, "a row of key history", damaged)
-    for first in range(0, len(blocks), _WRITE_BLOCKS):
-        shards, ats, tags, bodies = zip(*blocks[first : first + _WRITE_BLOCKS], strict=True)
+    for some in batched(blocks, _WRITE_BLOCKS, strict=False):
+        shards, ats, tags, bodies = zip(*some, strict=True)
         await tx.execute(
             "INSERT INTO event_blocks (pipeline, shard, at, tags, body) SELECT %s, * FROM unnest(%s, %s, %s, %s)",
             pipeline.name,

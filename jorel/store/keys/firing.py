@@ -163,7 +163,7 @@ async def _fire(
 def _blaming(suspects: Collection[bytes]) -> Iterator[None]:
     try:
         yield
-    except (psycopg.Error, NeedsAttention, TurnGivenUp):
+    except psycopg.Error, NeedsAttention, TurnGivenUp:
         raise
     except Exception as error:
         raise TurnFailed(suspects) from error
