@@ -32,7 +32,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A message on route {{ $labels.route }} is {{ $value | humanizeDuration }} overdue."
-          description: Run `jorel status`. Look for a failing topic, a rate limit, or ingest that is catching up.
+          description: Run `jorel status`. Look for a failing topic, or ingest that is catching up.
 
       - alert: JorelWindowOverdue
         expr: max by (pipeline) (jorel_oldest_overdue_window_seconds) > 60 unless on (pipeline) jorel_catch_up_hold == 1

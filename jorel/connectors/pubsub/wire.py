@@ -19,9 +19,9 @@ StreamingPullResponse = types.StreamingPullResponse.pb()
 AcknowledgeRequest = types.AcknowledgeRequest.pb()
 ModifyAckDeadlineRequest = types.ModifyAckDeadlineRequest.pb()
 
-type Channel = Pool
+Channel = Pool
 Code = grpc.StatusCode
-type RpcError = grpc.aio.AioRpcError
+RpcError = grpc.aio.AioRpcError
 
 _OPTIONS = [
     ("grpc.max_send_message_length", -1),
