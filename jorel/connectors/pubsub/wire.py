@@ -2,6 +2,7 @@
 
 import os
 from functools import lru_cache
+from typing import TypeAlias
 from urllib.parse import quote
 
 import google.auth
@@ -21,7 +22,7 @@ ModifyAckDeadlineRequest = types.ModifyAckDeadlineRequest.pb()
 
 Channel = Pool
 Code = grpc.StatusCode
-RpcError = grpc.aio.AioRpcError
+RpcError: TypeAlias = grpc.aio.AioRpcError  # noqa: UP040  # `except` takes no `type` alias
 
 _OPTIONS = [
     ("grpc.max_send_message_length", -1),
