@@ -33,6 +33,7 @@ from jorel.store.ingest import watermarks
 from jorel.store.ingest.batches import ingest
 from jorel.store.pipelines.route_versions import RouteVersions
 from jorel.web.api import create_api
+from jorel.web.tokens import Token
 
 WAITING, DEAD, BATCH, ROUTES, TRIES = 1_000_000, 100_000, 2_000, 4, 10
 CONFIG = f"""
@@ -65,7 +66,7 @@ async def seed(database: Database) -> None:
 
 
 async def measure(database: Database, folder: Path) -> None:
-    app = create_api(database, "token", lambda _: PIPELINE)
+    app = create_api(database, [Token("token")], lambda _: PIPELINE)
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -591,4 +591,30 @@ COMMENT ON COLUMN jorel.routes.held_until IS 'Until when its rate limit last kep
 
 UPDATE jorel.alembic_version SET version_num='0009' WHERE jorel.alembic_version.version_num = '0008';
 
+-- Running upgrade 0009 -> 0010
+
+CREATE TABLE jorel.audit (
+    id BIGINT NOT NULL,
+    at BIGINT NOT NULL,
+    count BIGINT NOT NULL,
+    is_logged BOOLEAN NOT NULL,
+    who TEXT NOT NULL,
+    action TEXT NOT NULL,
+    target TEXT NOT NULL,
+    in_pipeline TEXT,
+    route TEXT,
+    keys BYTEA[] NOT NULL,
+    PRIMARY KEY (id)
+);
+
+COMMENT ON TABLE jorel.audit IS 'What operators did. It outlives its pipeline, and holds no message content';
+
+COMMENT ON COLUMN jorel.audit.keys IS 'Those that it named, which are hashes';
+
+CREATE INDEX audit_by_time ON jorel.audit (at, id);
+
+CREATE INDEX audit_to_log ON jorel.audit (at) WHERE NOT is_logged;
+
+UPDATE jorel.alembic_version SET version_num='0010' WHERE jorel.alembic_version.version_num = '0009';
+
 COMMIT;

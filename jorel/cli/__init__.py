@@ -7,12 +7,15 @@ from typing import Annotated
 
 import typer
 
-from jorel.cli import configuration, dead_letters, dev, operations, pipelines, service, traffic, transfer, trying
+from jorel.cli import audit, configuration, dead_letters, dev, operations, pipelines, service, traffic, transfer, trying
+from jorel.cli.help import Listing
 from jorel.cli.terminal import printable
 from jorel.errors import JorelError
 
 app = typer.Typer(
     help="Delayed, routed and debounced messages for Google Pub/Sub.",
+    cls=Listing,
+    context_settings={"help_option_names": ["-h", "--help"]},
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -25,8 +28,9 @@ app.add_typer(dev.commands)
 app.add_typer(traffic.commands)
 app.add_typer(transfer.commands)
 app.add_typer(operations.commands)
-app.add_typer(dead_letters.commands, name="dead-letters")
-app.add_typer(pipelines.commands, name="pipelines")
+app.add_typer(audit.commands)
+app.add_typer(dead_letters.commands, name="dead-letters", cls=Listing)
+app.add_typer(pipelines.commands, name="pipelines", cls=Listing)
 
 
 def _print_version(asked: bool) -> None:

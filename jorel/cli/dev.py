@@ -75,7 +75,8 @@ def dev(
                 config, host, None if url == own_url else url, _link(listener, None if settings.admin_token else token)
             )
             on_sent = None if quiet else functools.partial(_print_outputs, stop)
-            await run_replica(config, url, stop, on_sent, functools.partial(admin_side, listener, token))
+            beside = functools.partial(admin_side, listener, token, needs_all_tokens=False)
+            await run_replica(config, url, stop, on_sent, beside)
 
     with workspace.claimed(), listen(settings.http_host, settings.http_port or 0) as listener:
         run_until_stopped(serve)

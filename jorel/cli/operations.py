@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="The aggregation-id.")]
-Type = Annotated[str | None, typer.Option("--type", help='The message-type, or "" for messages with none.')]
+Type = Annotated[str | None, typer.Option("--type", "-t", help='The message-type, or "" for messages with none.')]
 Route = Annotated[str, typer.Argument(metavar="ROUTE", help="The route's name.")]
 
 

@@ -10,5 +10,5 @@ DEFAULT_CONFIG = Path("config.yaml")
 ConfigPath = Annotated[Path, typer.Option("--config", "-c", envvar="JOR_EL_CONFIG", help="The config file.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
-InPipeline = Annotated[str | None, typer.Option("--pipeline", help="Only this pipeline.")]
+InPipeline = Annotated[str | None, typer.Option("--pipeline", "-p", help="Only this pipeline.")]
 OnRoute = Annotated[str | None, typer.Option("--route", help="Only this route.")]

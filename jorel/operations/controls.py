@@ -6,6 +6,7 @@ from datetime import datetime
 from jorel.core.effects import Control, Effects, Mark, Outcome
 from jorel.core.envelope import position, type_of
 from jorel.core.times import to_datetime
+from jorel.operations.audit import Action
 from jorel.operations.inputs import Ambiguous, KeyName, NotFound
 from jorel.operations.key_ids import key_named, key_range
 from jorel.operations.names import pipelines_in
@@ -91,8 +92,12 @@ async def flush(database: Database, name: KeyName) -> Flushed:
 
 async def _apply(tx: Transaction, reach: _Reach) -> None:
     effects = Effects(marks=[reach.mark])
-    effects.note(Outcome.CONTROL, "", [reach.mark], reach.mark.control)
-    await commit(tx, reach.found.pipeline, effects, held=reach.held)
+    found, mark = reach.found, reach.mark
+    target = f"a key of type {found.type}" if found.type else "a key"
+    action = Action(mark.control, found.pipeline, target=target, keys=[mark.key])
+    effects.note(Outcome.CONTROL, "", [mark], await action.signature(tx))
+    await commit(tx, found.pipeline, effects, held=reach.held)
+    await action.record(tx, found.waiting + found.in_windows)
 
 
 async def _reach(tx: Transaction, name: KeyName, control: Control) -> _Reach:

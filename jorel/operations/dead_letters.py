@@ -12,6 +12,7 @@ from jorel.core.limits import MAX_ATTRIBUTES, attribute_flaw
 from jorel.core.message import OUTPUT_ID
 from jorel.core.pipeline import Pipeline
 from jorel.core.times import to_datetime
+from jorel.operations.audit import Action
 from jorel.operations.inputs import Name, NotFound, RouteScope, Snapshot, Text
 from jorel.operations.key_ids import key_fields
 from jorel.operations.names import pipelines_of
@@ -75,6 +76,13 @@ class Selection(Filter):
 
     def conditions(self) -> Conditions:
         return super().conditions()._replace(ids=self.ids, as_of=self.as_of)
+
+    def action(self, name: str) -> Action:
+        """A reason can quote a message, so only the use of one is recorded."""
+        ids = ", ".join(map(str, self.ids[:10])) + ", ..." * (len(self.ids) > 10)
+        return Action(
+            name, self.pipeline, self.route, f"dead letters {ids}".strip() + ", by reason" * bool(self.reason)
+        )
 
 
 class Mend(BaseModel):
@@ -151,11 +159,12 @@ async def replay(
     """Yields the running totals after each batch."""
     total = Replayed()
     # What fails again gets a new id, and must not be picked up again.
-    conditions = await _present(database, which)
+    conditions, action = await _present(database, which), which.action("replay")
 
     async def replay_batch(tx: Transaction, after: int) -> tuple[list[LetterRow], int, int]:
         rows = await dead_letters.rows_after(tx, conditions, after)
         letters = {row.id: (row.pipeline, mend.applied_to(row.decoded())) for row in rows if not row.cancelled}
+        await _record(tx, action, list(letters))
         return rows, len(letters), await replay_letters(tx, letters, pipeline_named)
 
     rows, replayed, dead_again = await database.run(replay_batch, 0)
@@ -169,10 +178,11 @@ async def replay(
 
 async def purge(database: Database, which: Selection) -> int:
     """Only what is there when it starts."""
-    total, conditions = 0, await _present(database, which)
+    total, conditions, action = 0, await _present(database, which), which.action("purge")
 
     async def purge_batch(tx: Transaction, after: int) -> tuple[list[int], int]:
         ids = await dead_letters.ids_after(tx, conditions, after)
+        await _record(tx, action, ids)
         return ids, await dead_letters.remove(tx, ids, cancelled_too=True)
 
     ids, purged = await database.run(purge_batch, 0)
@@ -180,6 +190,13 @@ async def purge(database: Database, which: Selection) -> int:
         total += purged
         ids, purged = await database.run(purge_batch, ids[-1])
     return total
+
+
+async def _record(tx: Transaction, action: Action, ids: list[int]) -> None:
+    by_pipeline = await dead_letters.references(tx, ids)
+    for pipeline, letters in by_pipeline.items():
+        await action.tell_keys(tx, pipeline, letters)
+    await action.record(tx, sum(map(len, by_pipeline.values())))
 
 
 async def _present(database: Database, which: Selection) -> Conditions:

@@ -30,9 +30,11 @@ Name = Annotated[str, Field(min_length=1, max_length=MAX_VALUE_BYTES), AfterVali
 Snapshot = Annotated[str, Field(pattern=snapshots.PATTERN, max_length=50_000)]
 
 
-class Scope(BaseModel):
+class Input(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
+
+class Scope(Input):
     pipeline: Name | None = None
     """Only this pipeline."""
 

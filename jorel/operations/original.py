@@ -22,6 +22,7 @@ from jorel.core.routing import Routed, route_batch
 from jorel.core.steps.base import StepContext
 from jorel.core.times import format_instant
 from jorel.errors import JorelError
+from jorel.operations.audit import Action
 from jorel.store.commit import commit
 from jorel.store.db.connections import Database, Transaction
 from jorel.store.ingest import watermarks
@@ -46,11 +47,12 @@ async def move(
     if stopped_at is not None and not 0 <= stopped_at <= now:
         raise JorelError("the time at which the original stopped must be in the past")
     published, total = now if stopped_at is None else stopped_at, Imported()
+    action = Action("import", pipeline.name)
     while True:
         async with original.taking_batch(as_of) as rows:
             if not rows:
                 return
-            dedup_ids = await _store(database, pipeline, rows, published, total)
+            dedup_ids = await _store(database, pipeline, rows, published, total, action)
         await database.run(let_age, pipeline.name, dedup_ids)
         yield total
 
@@ -62,7 +64,7 @@ async def _prepare(tx: Transaction, pipeline: Pipeline) -> int:
 
 
 async def _store(
-    database: Database, pipeline: Pipeline, rows: list[OriginalRow], published: int, total: Imported
+    database: Database, pipeline: Pipeline, rows: list[OriginalRow], published: int, total: Imported, action: Action
 ) -> list[bytes]:
     read = [_read(row, pipeline.name, published) for row in rows]
     dedup_ids = {message.position: row.dedup_id() for row, (message, _) in zip(rows, read, strict=True)}
@@ -74,7 +76,7 @@ async def _store(
     batches.append(Routed([letter.envelope for letter in odd], Effects(dead=odd)))
     for batch in batches:
         if positions := {dedup_ids[message.position]: message.position for message in batch.inputs}:
-            repeats, dead = await database.run(_commit_once, pipeline, batch.effects, positions)
+            repeats, dead = await database.run(_commit_once, pipeline, batch.effects, positions, action)
             total.moved += len(positions) - repeats
             total.stored_before += repeats
             total.dead += dead
@@ -82,7 +84,7 @@ async def _store(
 
 
 async def _commit_once(
-    tx: Transaction, pipeline: Pipeline, effects: Effects, positions: dict[bytes, bytes]
+    tx: Transaction, pipeline: Pipeline, effects: Effects, positions: dict[bytes, bytes], action: Action
 ) -> tuple[int, int]:
     """Takes the inputs' positions by dedup id. Returns how many were stored before, and how many dead letters are new.
 
@@ -90,6 +92,7 @@ async def _commit_once(
     """
     repeats = {positions[taken] for taken in await claim_dedup_ids(tx, pipeline.name, positions)}
     committed = await commit(tx, pipeline.name, effects.without(repeats), pipeline.windows)
+    await action.record(tx, len(positions) - len(repeats))
     return len(repeats), len(committed.effects.dead)
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 
 from jorel.core.times import SECOND
 from jorel.errors import JorelError
+from jorel.operations.audit import Action
 from jorel.operations.pipeline_plan import holdings
 from jorel.operations.pipelines import entry_named
 from jorel.operations.views import View
@@ -26,13 +27,15 @@ class Deleted(View):
 
 async def delete(database: Database, name: str, *, force: bool = False) -> Deleted:
     """Returns what was dropped with it. If it is cut short, the pipeline stays stopped until it is run again."""
-    entry = await database.run(_stop, name, force)
+    action = Action("delete", name)
+    entry = await database.run(_stop, name, force, action)
     while not await database.run(_is_quiet, name):
         await asyncio.sleep(registry.REPORT_EVERY / SECOND / 2)
     dropped = await database.run(_held, name)
     if not force and (refusal := _refusal(dropped)):
         await database.run(_resume, entry)
         raise JorelError(refusal)
+    await database.run(action.record, dropped.waiting + dropped.in_windows + dropped.dead_letters)
     for table in deletion.TABLES:
         while await database.run(_delete_some, name, table):
             pass
@@ -40,7 +43,7 @@ async def delete(database: Database, name: str, *, force: bool = False) -> Delet
     return dropped
 
 
-async def _stop(tx: Transaction, name: str, force: bool) -> Entry:
+async def _stop(tx: Transaction, name: str, force: bool, action: Action) -> Entry:
     await registry.lock(tx)
     entry, entries = await entry_named(tx, name), await registry.entries(tx)
     if entry.in_file:
@@ -52,6 +55,7 @@ async def _stop(tx: Transaction, name: str, force: bool) -> Entry:
         if refusal := _refusal(await _held(tx, name)):
             raise JorelError(refusal)
     await registry.set_owner(tx, name, Owner.API, None)
+    await action.record(tx, 0)
     return entry
 
 

@@ -11,6 +11,7 @@ from jorel.config.reading.graph import unknown_names
 from jorel.core.pipeline import Pipeline
 from jorel.core.times import to_datetime
 from jorel.errors import JorelError
+from jorel.operations.audit import Action
 from jorel.operations.inputs import NotFound
 from jorel.operations.views import View
 from jorel.store.db.connections import Database, Transaction
@@ -122,6 +123,7 @@ async def release(database: Database, name: str) -> PipelineView:
         if not (await entry_named(tx, name)).in_file:
             raise JorelError(f"no running replica has {name!r} in its file: deploy that first, or nothing would run it")
         await registry.set_owner(tx, name, Owner.FILE, None)
+        await Action("release", name).record(tx, 1)
 
     await database.run(hand_over)
     return next(each for each in await listing(database) if each.name == name)
@@ -177,6 +179,7 @@ async def _put(tx: Transaction, file: Config, config: Config, document: str, not
         return Changed(name=name, version=present.number, changed=False)
     await watermarks.register(tx, config.pipeline)  # so that `status` lists it even if no replica can load it
     number = await registry.add_version(tx, name, document, plugins, outline, note)
+    await Action("apply", name, target=f"version {number}, {note}").record(tx, 1)
     return Changed(name=name, version=number, changed=True)
 
 

@@ -12,8 +12,9 @@ from jorel.config.reading.graph import cycle_in
 from jorel.config.schema.values import Topic as TopicName
 from jorel.config.schema.values import resource_path
 from jorel.core.destination import Destination, Feed, RemoteStep, Sink, Topic, parse_destination
-from jorel.core.envelope import position
+from jorel.core.envelope import Reference, position
 from jorel.errors import JorelError
+from jorel.operations.audit import Action
 from jorel.operations.controls import OPERATOR
 from jorel.operations.inputs import Ambiguous, Name, NotFound, RouteName, RouteScope, Snapshot, first_problem
 from jorel.operations.names import find_route, nearest, pipelines_of
@@ -72,6 +73,9 @@ async def set_paused(database: Database, name: RouteName, paused: bool) -> Pause
     async def work(tx: Transaction) -> Paused:
         route = await find_route(tx, name)
         routes.set_paused(tx, route, paused)
+        await Action("pause" if paused else "resume", route.pipeline, route.name).record(
+            tx, int(route.paused != paused)
+        )
         return Paused(pipeline=route.pipeline, route=route.name, paused=paused, changed=route.paused != paused)
 
     return await database.run(work)
@@ -85,9 +89,13 @@ async def flush(database: Database, name: RouteName) -> RouteFlushed:
 
     async def batch(tx: Transaction, after: bytes) -> tuple[int, bytes | None]:
         found, last = await listing.with_windows(tx, [route.pipeline], route.name, after, _KEYS_A_BATCH)
-        return await firing.flush_route(tx, route.pipeline, route.name, set(found), flushed_at), last
+        flushed = await firing.flush_route(tx, route.pipeline, route.name, set(found), flushed_at)
+        await action.tell_keys(tx, route.pipeline, [Reference(key, flushed_at, 0) for key in flushed])
+        await action.record(tx, windows := sum(flushed.values()))
+        return windows, last
 
     route, flushed_at = await database.run(start)
+    action = Action("flush", route.pipeline, route.name, "its windows")
     total, after = await database.run(batch, b"")
     while after:
         flushed, after = await database.run(batch, after)
@@ -102,14 +110,20 @@ async def count_bound_for(database: Database, order: Move) -> Count:
 
 
 async def reroute(database: Database, order: Reroute) -> Rerouted:
+    async def move(tx: Transaction, old: Lane, new: Lane, after: bytes) -> tuple[int, bytes | None]:
+        moved, last = await move_outputs(tx, old, new, after, order.as_of)
+        await action.record(tx, moved)
+        return moved, last
+
     moves, open_windows = await database.run(_moves, order)
+    action = Action("reroute", order.pipeline, order.route, f"{order.old} to {order.new}")
     done = Rerouted(open_windows=open_windows)
     for old, new in moves:
         for attempt in range(_PASSES):
             await asyncio.sleep(_BETWEEN_PASSES * attempt)
             after: bytes | None = b""
             while after is not None:
-                moved, after = await database.run(move_outputs, old, new, after, order.as_of)
+                moved, after = await database.run(move, old, new, after)
                 done.moved += moved
             if not (left := await database.run(_left_in, old)):
                 break

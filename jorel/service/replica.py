@@ -20,7 +20,7 @@ from jorel.config import Config
 from jorel.core.message import Message
 from jorel.errors import JorelError
 from jorel.outage import Outage
-from jorel.service import housekeeping, packing
+from jorel.service import audit_log, housekeeping, packing
 from jorel.service.connectors import Connectors
 from jorel.service.delivery import Delivery
 from jorel.service.dispatch import Dispatcher
@@ -109,6 +109,7 @@ class Replica:
                 tasks.create_task(housekeeping.record_put_off(storage))
                 tasks.create_task(housekeeping.watch_clock(storage))
                 tasks.create_task(housekeeping.evict(storage))
+                tasks.create_task(audit_log.log_actions(storage))
                 # Batches hold no cycles, and collecting every 700 objects would take a tenth of the time.
                 gc.freeze()
                 gc.set_threshold(50_000)

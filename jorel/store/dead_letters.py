@@ -1,12 +1,13 @@
 """The dead letters' table."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from jorel.core import controls
 from jorel.core.dead_letters import damaged
 from jorel.core.effects import DeadLetter, Mark, Outcome, Stage
+from jorel.core.envelope import Reference
 from jorel.core.times import MINUTE
 from jorel.store.db import snapshots
 from jorel.store.db.arrays import bigints, byteas, texts
@@ -124,6 +125,15 @@ async def remove(tx: Transaction, ids: list[int], *, cancelled_too: bool = False
     for (pipeline, route), count in Counter(rows).items():
         Stats.of(tx, pipeline).count(route, Gauge.DEAD_LETTERS, -count)
     return len(rows)
+
+
+async def references(tx: Transaction, ids: list[int]) -> dict[str, list[Reference]]:
+    """By pipeline."""
+    found = defaultdict(list)
+    query = "SELECT pipeline, key, position FROM dead_letters WHERE id = ANY (%s)"
+    for pipeline, key, position in await tx.rows(query, bigints(ids)):
+        found[pipeline].append(Reference(key, position, 0))
+    return found
 
 
 async def newest_id(tx: Transaction) -> int:

@@ -12,13 +12,15 @@ from fastapi.security import HTTPBearer
 from jorel.config import Config
 from jorel.core.pipeline import Pipeline
 from jorel.errors import JorelError
-from jorel.operations import charts, controls, dead_letters, routes, status, trace, waiting
-from jorel.operations.inputs import Ambiguous, KeyName, NotFound, RouteName, RouteScope, Scope, first_problem
+from jorel.operations import audit, charts, controls, dead_letters, routes, status, trace, waiting
+from jorel.operations.inputs import Ambiguous, Input, KeyName, NotFound, RouteName, RouteScope, Scope, first_problem
 from jorel.operations.views import Count, View
 from jorel.store.db.connections import Database, Unavailable
 from jorel.store.dead_letters import MAX_ID
 from jorel.web.auth import Guard
 from jorel.web.pipeline_api import add_pipelines
+from jorel.web.roles import RoleRoute, least_role
+from jorel.web.tokens import Token
 
 PREFIX = "/api/v1"
 MAX_BODY_BYTES = 256_000
@@ -26,6 +28,13 @@ MAX_BODY_BYTES = 256_000
 
 class Problem(View):
     detail: str
+
+
+class Me(View):
+    name: str
+    role: str
+    may: list[str]
+    """The ids of the operations that this role may call."""
 
 
 class Purged(View):
@@ -42,6 +51,7 @@ _PROBLEMS: dict[int | str, dict[str, Any]] = {
     for code, description in {
         400: "It cannot be done as asked",
         401: "The token is missing or wrong",
+        403: "The token's role may not do this",
         404: "There is no such thing",
         409: "It could mean several things, so nothing was changed",
         413: "The body is too large",
@@ -52,11 +62,11 @@ _PROBLEMS: dict[int | str, dict[str, Any]] = {
 
 
 def create_api(
-    database: Database, token: str, pipeline_named: Callable[[str], Pipeline], file: Config | None = None
+    database: Database, tokens: list[Token], pipeline_named: Callable[[str], Pipeline], file: Config | None = None
 ) -> FastAPI:
-    """Every path of this app needs the token, so what is open belongs in an app that mounts it."""
-    if not token:
-        raise JorelError("the API needs an admin token")
+    """Every path of this app needs a token, so what is open belongs in an app that mounts it."""
+    if not tokens or not all(token.text for token in tokens):
+        raise JorelError("the API needs a token")
     api = FastAPI(
         title="Jor-El",
         version=version("jorel"),
@@ -68,9 +78,12 @@ def create_api(
         generate_unique_id_function=lambda route: route.name,
         exception_handlers={RequestValidationError: _malformed, JorelError: _refused},
     )
-    api.add_middleware(Guard, token=token)
+    api.add_middleware(Guard, tokens=tokens)
     # The guard checks the token. This dependency only puts it in the OpenAPI document.
-    router = APIRouter(prefix=PREFIX, responses=_PROBLEMS, dependencies=[Depends(HTTPBearer(auto_error=False))])
+    router = APIRouter(
+        prefix=PREFIX, route_class=RoleRoute, responses=_PROBLEMS, dependencies=[Depends(HTTPBearer(auto_error=False))]
+    )
+    _add_access(router, database)
     _add_questions(router, database)
     _add_actions(router, database)
     _add_dead_letters(router, database, pipeline_named)
@@ -78,6 +91,20 @@ def create_api(
         add_pipelines(router, database, file)
     api.include_router(router)
     return api
+
+
+def _add_access(router: APIRouter, database: Database) -> None:
+    @router.get("/me")
+    async def get_me(request: Request, _: Annotated[Input, Query()]) -> Me:
+        """Whose token this is, and what it may do."""
+        token: Token = request.auth
+        names = [route.name for route in router.routes if isinstance(route, RoleRoute)]
+        return Me(name=token.name, role=str(token.role), may=[name for name in names if least_role(name) <= token.role])
+
+    @router.get("/audit")
+    async def list_audit(query: Annotated[audit.AuditQuery, Query()]) -> audit.AuditPage:
+        """Who did what in the last 90 days, newest first."""
+        return await audit.page(database, query)
 
 
 def _add_questions(router: APIRouter, database: Database) -> None:

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from jorel.service.replica import Replica
+from jorel.web.tokens import tokens_of
 
 _TRACE_ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 
@@ -17,7 +18,9 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 @asynccontextmanager
-async def admin_side(listener: socket.socket | None, token: str | None, replica: Replica) -> AsyncIterator[None]:
+async def admin_side(
+    listener: socket.socket | None, admin_token: str | None, replica: Replica, *, needs_all_tokens: bool = True
+) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
         if any(map(os.environ.get, _TRACE_ENDPOINTS)) and os.environ.get("OTEL_TRACES_EXPORTER") != "none":
             from jorel.service.tracing import tracing
@@ -26,5 +29,6 @@ async def admin_side(listener: socket.socket | None, token: str | None, replica:
         if listener:
             from jorel.web.server import serving
 
-            await stack.enter_async_context(serving(listener, token, replica))
+            tokens = tokens_of(replica.config, admin_token, needs_all=needs_all_tokens)
+            await stack.enter_async_context(serving(listener, tokens, replica))
         yield

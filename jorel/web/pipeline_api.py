@@ -3,23 +3,20 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from jorel.config import Config
 from jorel.config.managed import parse_managed
 from jorel.config.reading.document import MAX_BYTES
 from jorel.config.schema.values import PipelineName
 from jorel.operations import pipeline_delete, pipeline_graph, pipeline_plan, pipelines
+from jorel.operations.inputs import Input
 from jorel.operations.views import View
 from jorel.store.db.connections import Database
 from jorel.threads import in_thread
 
 
-class _Input(BaseModel):
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
-
-
-class Named(_Input):
+class Named(Input):
     name: PipelineName
 
 
@@ -32,7 +29,7 @@ class Deletion(Named):
     """Even if it holds messages, or another pipeline feeds it."""
 
 
-class Proposal(_Input):
+class Proposal(Input):
     document: str = Field(max_length=MAX_BYTES)
     """The pipeline's YAML."""
 

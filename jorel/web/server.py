@@ -20,6 +20,7 @@ from jorel.errors import JorelError
 from jorel.service.metrics import Metrics
 from jorel.service.replica import Replica
 from jorel.store.db.connections import Database
+from jorel.web.tokens import Token
 
 log = structlog.get_logger()
 
@@ -39,14 +40,14 @@ _HEADERS = [
 
 
 @asynccontextmanager
-async def serving(listener: socket.socket, token: str | None, replica: Replica) -> AsyncIterator[None]:
+async def serving(listener: socket.socket, tokens: list[Token], replica: Replica) -> AsyncIterator[None]:
     # Allowances of their own, so that the API can starve neither delivery nor a scrape.
     database = replica.storage.database
     metrics, for_api = Metrics(replica, database.with_allowance(1)), database.with_allowance(_API_CONNECTIONS)
-    routes = _open_routes(replica, metrics) + (_admin_routes(replica, for_api, token) if token else [_OFF])
+    routes = _open_routes(replica, metrics) + (_admin_routes(replica, for_api, tokens) if tokens else [_OFF])
     host, port = listener.getsockname()[:2]
     async with serve(_with_headers(Starlette(routes=routes)), listener):
-        log.info("serving HTTP", host=host, port=port, api_and_page=bool(token))
+        log.info("serving HTTP", host=host, port=port, api_and_page=bool(tokens))
         yield
 
 
@@ -64,7 +65,7 @@ def _open_routes(replica: Replica, metrics: Metrics) -> list[BaseRoute]:
     return [Route("/healthz", alive), Route("/readyz", ready), Route("/metrics", scrape)]
 
 
-def _admin_routes(replica: Replica, database: Database, token: str) -> list[BaseRoute]:
+def _admin_routes(replica: Replica, database: Database, tokens: list[Token]) -> list[BaseRoute]:
     from jorel.web.api import create_api
 
     def pipeline_named(name: str) -> Pipeline:
@@ -75,7 +76,7 @@ def _admin_routes(replica: Replica, database: Database, token: str) -> list[Base
     return [
         Route("/", Response((_PAGE / "index.html").read_bytes(), media_type="text/html"), methods=["GET"]),
         Mount("/static", StaticFiles(directory=_PAGE / "static")),
-        Mount("", create_api(database, token, pipeline_named, replica.config)),
+        Mount("", create_api(database, tokens, pipeline_named, replica.config)),
     ]
 
 

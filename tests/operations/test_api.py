@@ -12,6 +12,7 @@ import uvicorn
 
 from jorel.store.db.connections import Database
 from jorel.web.api import MAX_BODY_BYTES, create_api
+from jorel.web.tokens import Token
 from tests.support.admin import TOKEN
 from tests.support.timeline import pipeline, published, route
 from tests.support.waiting import until
@@ -67,14 +68,14 @@ async def test_malformed_requests_get_a_4xx_that_does_not_quote_them(api):
 
 
 async def test_the_api_answers_503_while_postgres_is_away(tmp_path):
-    app = create_api(Database(f"host={tmp_path} password=secret"), TOKEN, None)
+    app = create_api(Database(f"host={tmp_path} password=secret"), [Token(TOKEN)], None)
     async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
         response = await client.get("http://jorel/api/v1/status", headers={"authorization": f"Bearer {TOKEN}"})
     assert response.status_code == 503 and "secret" not in response.text
 
 
 async def test_schemathesis_finds_no_fault(store, tmp_path):
-    app = create_api(store.database, TOKEN, lambda _: store.pipeline)
+    app = create_api(store.database, [Token(TOKEN)], lambda _: store.pipeline)
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", lifespan="off"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         serving = asyncio.create_task(server.serve([listener]))

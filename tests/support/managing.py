@@ -9,6 +9,7 @@ import httpx
 from jorel.config import load_config
 from jorel.store.db.connections import Database
 from jorel.web.api import create_api
+from jorel.web.tokens import Token
 
 
 class Managing:
@@ -34,7 +35,9 @@ def _answer(response, code):
 async def managing(world):
     file = load_config(world.config_path)
     async with aclosing(Database(world.database_url)) as database:
-        transport = httpx.ASGITransport(create_api(database, "token", lambda name: file.named(name).pipeline, file))
+        transport = httpx.ASGITransport(
+            create_api(database, [Token("token")], lambda name: file.named(name).pipeline, file)
+        )
         headers = {"authorization": "Bearer token"}
         async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1", headers=headers) as client:
             yield Managing(client)

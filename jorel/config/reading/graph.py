@@ -9,7 +9,7 @@ from jorel.config.schema.values import nearest, resource_path
 
 DEFAULT_PIPELINE = "default"
 # Top-level keys that do not make the file hold a default pipeline.
-FILE_ONLY = ("project-id", "allow", "sinks", "pipelines")
+FILE_ONLY = ("project-id", "allow", "sinks", "pipelines", "tokens")
 
 Sections = Mapping[str, tuple[Location, Any]]  # by pipeline: where it stands, and its unchecked section
 

@@ -21,6 +21,7 @@ from jorel.config.schema.matchers import ControlEventSpec, Matchers
 from jorel.config.schema.schedules import ScheduleSpec
 from jorel.config.schema.steps import StepSpec, flattened
 from jorel.config.schema.tests import ConfigTest
+from jorel.config.schema.tokens import TokenName, TokenSpec
 from jorel.config.schema.values import (
     Duration,
     Name,
@@ -197,5 +198,7 @@ class ConfigFile(PipelineSpec):
     """Destinations other than topics, by name, for `send: {sink: NAME}` in any pipeline."""
     pipelines: dict[PipelineName, PipelineSpec] = Field(default_factory=dict)
     """Further pipelines by name, each with its own source, routes and state."""
+    tokens: dict[TokenName, TokenSpec] = Field(default_factory=dict)
+    """Tokens for the API and the page, each under the name by which its actions are recorded."""
     allow: Allow = Field(default_factory=lambda: Allow.model_validate({}))
     """What managed pipelines may use. By default, no plugin, host, file, port or environment variable."""

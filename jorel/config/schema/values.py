@@ -121,7 +121,7 @@ def short_in_schema(key: str) -> ConfigDict:
 
 
 # Commenting out every entry of a list leaves its key behind. Any other key without a value is an unfinished line.
-_MAY_BE_EMPTY = ("routing", "tests", "schedules", "expect", "attributes", "pipelines", "sinks")
+_MAY_BE_EMPTY = ("routing", "tests", "schedules", "expect", "attributes", "pipelines", "sinks", "tokens")
 
 
 def text(value: Any) -> str:

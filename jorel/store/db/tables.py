@@ -334,3 +334,17 @@ dead_letters = Table(
     Index("dead_letters_by_route", "route", "id"),
     comment="Messages that could not go on, kept whole until they are replayed or purged",
 )
+
+audit = Table(
+    "audit",
+    metadata,
+    _required("id", BigInteger, primary_key=True),
+    *(_required(name, BigInteger) for name in ("at", "count")),
+    _required("is_logged", Boolean),
+    *(_required(name, Text) for name in ("who", "action", "target")),
+    *(Column(name, Text) for name in ("in_pipeline", "route")),
+    _required("keys", ARRAY(LargeBinary), comment="Those that it named, which are hashes"),
+    Index("audit_by_time", "at", "id"),
+    Index("audit_to_log", "at", postgresql_where=text("NOT is_logged")),
+    comment="What operators did. It outlives its pipeline, and holds no message content",
+)

@@ -120,15 +120,17 @@ async def commit_handovers(tx: Transaction, routes: RouteVersions) -> Committed 
     return await commit(tx, routes.pipeline.name, effects, routes.windows)
 
 
-async def flush_route(tx: Transaction, pipeline: str, route: str, keys: Set[bytes], position: bytes) -> int:
-    """Has the timer fire what these keys' windows held before the position. Returns how many windows that is."""
-    locked, total = await lock_keys(tx, pipeline, keys), 0
+async def flush_route(
+    tx: Transaction, pipeline: str, route: str, keys: Set[bytes], position: bytes
+) -> dict[bytes, int]:
+    """Has the timer fire what these keys' windows held before the position. Returns how many that is on each."""
+    locked, flushed = await lock_keys(tx, pipeline, keys), {}
     for key in locked.rows:
-        if flushed := controls.flush_windows(locked[key], route, position, tx.now):
+        if windows := controls.flush_windows(locked[key], route, position, tx.now):
             locked.save(key, locked[key])
-            total += flushed
+            flushed[key] = windows
     await commit(tx, pipeline, Effects(), held=locked)
-    return total
+    return flushed
 
 
 async def postpone(tx: Transaction, keys: Collection[bytes], by: int) -> None:
