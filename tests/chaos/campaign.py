@@ -15,6 +15,7 @@ from jorel.dev.cluster import Cluster
 from tests.chaos import workload
 from tests.chaos.broker import ChaosBroker
 from tests.chaos.checker import check
+from tests.chaos.lateness import LATEST
 from tests.support.connectors import Receiver
 from tests.support.postgres_proxy import PostgresProxy
 from tests.support.replica import Replica
@@ -22,6 +23,7 @@ from tests.support.replica import Replica
 _TICK = 0.02
 _LEAST_REQUEST = 15
 _FAULTS_AT_ONCE = 3
+_CROWD, _CROWD_EVERY = 60, 5  # few enough that the limit makes up for an outage
 _LEFT_OVER = """
     SELECT (SELECT count(*) FROM outbox), (SELECT count(*) FROM keys WHERE idle_since IS NULL),
         (SELECT count(*) FROM members), (SELECT count(*) FROM tally_changes),
@@ -142,6 +144,7 @@ class Campaign:
             room.release()
 
         async with asyncio.TaskGroup() as tasks:
+            crowding = tasks.create_task(self._crowd_one_value())
             for index, fault in enumerate(faults, 1):
                 await room.acquire()
                 tasks.create_task(inject(fault))
@@ -149,16 +152,38 @@ class Campaign:
                     self.broker.feed(self.workload.next_request(min(left, share, 1000)))
                     await asyncio.sleep(share / rate)
                 if not index % 10:
-                    self.say(f"{index} faults, {len(inputs):,} messages, {self.broker.ingress.unacked:,} unacked")
+                    self.say(f"{index} faults, {len(inputs):,} messages, {self.broker.unacked:,} unacked")
+            crowding.cancel()
+
+    async def _crowd_one_value(self):
+        while True:
+            self.add([workload.Input("limited", "", 0.5, harmed=True) for _ in range(_CROWD)])
+            await asyncio.sleep(_CROWD_EVERY)
+
+    async def _end_the_repeats(self, give_up):
+        """Each must first tick once more. One that has not is lost, once the others have ticked on for long enough."""
+        calm, alive, ticks = time.time(), self.workload.repeats.values(), self.broker.last_ticks
+        for number in alive:
+            self.workload.inputs[number].alive_at = calm
+        flowing_since = None
+        while any(ticks.get(number, 0) < calm for number in alive) and time.monotonic() < give_up:
+            if self.broker.unacked or max(ticks.values(), default=0) < time.time() - 2:
+                flowing_since = None
+            elif time.monotonic() - (flowing_since := flowing_since or time.monotonic()) > 2 * LATEST:
+                break
+            await asyncio.sleep(0.1)
+        self.broker.feed(self.workload.request_to_end_repeats(), straggler_share=0)
 
     async def _settle(self, patience):
         give_up = time.monotonic() + patience
         if self._delays:  # which saves waiting for the deadlines
             async with self.delaying(ACK_DEADLINE):
                 self.broker.end_streams()
-                self.broker.pass_ack_deadlines("ingress-subs")
+                for name in workload.SUBSCRIPTIONS:
+                    self.broker.pass_ack_deadlines(name)
+        await self._end_the_repeats(give_up)
         while True:
-            unacked = self.broker.ingress.unacked + self.broker.held_back
+            unacked = self.broker.unacked
             [left] = await self.sql(_LEFT_OVER)
             if not unacked and not any(left):
                 return None

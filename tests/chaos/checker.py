@@ -4,11 +4,14 @@ import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from jorel.core.times import parse_instant
-from tests.chaos.lateness import LATEST, Excuses
-from tests.chaos.workload import KEYED
+from tests.chaos.lateness import CERTAIN, LATEST, Excuses, is_near
+from tests.chaos.pacing import check_limits, check_spread
+from tests.chaos.repeats import check_repeats, seconds
+from tests.chaos.workload import KEYED, SPREAD
 
-_NEAR = 3.0  # seconds before a fault in which a publish may not yet have been recorded, and after it
+_GATHERED = ("aggregated", "paired")
+_SUPERSEDING = ("debounced", "replaced")
+_NOT_SENT_AS_IT_IS = ("summed", "cancel", "damaged", "repeated", "unsubscribed", *_SUPERSEDING)
 
 
 @dataclass
@@ -24,31 +27,46 @@ class Verdict:
         self.broken[promise] += 1
         self.examples.setdefault(promise, example)
 
+    def judge_time(self, output, ready, excuses):
+        late = excuses.lateness(ready, output.at, keyed=output.kind in KEYED)
+        if late > LATEST:
+            self.fail("late", f"by {late:.1f} s: {output}")
+        if late == output.at - ready:
+            self.timed, self.latest = self.timed + 1, max(self.latest, late)
+
 
 def check(inputs, outputs, disruptions, delays=()):
     """Both lists are of spans of time. In `disruptions` a replica or Postgres was dead or stalled, and in `delays`
     the guarantees let a fault hold work up."""
     verdict, excuses = Verdict(), Excuses(delays)
     firsts = _first_copies(outputs, disruptions, verdict)
+    of_kind = defaultdict(list)
+    for output in firsts:
+        of_kind[output.kind].append(output)
+    check_repeats(inputs, of_kind["repeated"], excuses, verdict)
+    check_spread(inputs, of_kind["spread"], verdict)
+    check_limits(inputs, of_kind["limited"], disruptions, verdict)
+    _check_pairs(inputs, of_kind["paired"], verdict)
+    firsts = [output for output in firsts if output.kind != "repeated"]
     out_at = {}  # each input's place among the outputs
     totals = Counter()
     for place, output in enumerate(firsts):
-        body = json.loads(output.data)
         if output.kind == "summed":
-            totals[output.attributes["aggregation-id"], _seconds(output.attributes["jorel-window-start"])] += body
-            if output.at < _seconds(output.attributes["jorel-window-end"]):
+            body = json.loads(output.data)
+            totals[output.attributes["aggregation-id"], seconds(output.attributes["jorel-window-start"])] += body
+            if output.at < seconds(output.attributes["jorel-window-end"]):
                 verdict.fail("early", output)
             continue
-        limited = output.attributes.get("jorel-trigger") == "max-count"
-        for number, _ in body if output.kind == "aggregated" else [body]:
+        hastened = output.attributes.get("jorel-trigger") in ("max-count", "until")
+        for number in _numbers_in(output):
             if inputs[number].kind != output.kind:
                 verdict.fail("misrouted", output)
-            if output.at < inputs[number].due and not limited:
+            if output.at < inputs[number].due and not hastened:
                 verdict.fail("early", (inputs[number], output))
             if out_at.setdefault(number, place) != place:
                 verdict.fail("counted twice", (inputs[number], output))
     _check_each_input(inputs, out_at, verdict)
-    _check_debounced(inputs, out_at, excuses, verdict)
+    _check_superseded(inputs, out_at, excuses, verdict)
     _check_times(inputs, firsts, excuses, verdict)
     _check_order(inputs, out_at, verdict)
     _check_sums(inputs, totals, verdict)
@@ -67,8 +85,7 @@ def _first_copies(outputs, disruptions, verdict):
         verdict.repeats += 1
         if (before.data, before.attributes) != (output.data, output.attributes):
             verdict.fail("a repeat that differs", (before, output))
-        near = (start - _NEAR < at < end + _NEAR for start, end in disruptions for at in (before.at, output.at))
-        if not before.answer_lost and not any(near):
+        if not (before.answer_lost or is_near(disruptions, before.at) or is_near(disruptions, output.at)):
             verdict.fail("a repeat with no crash, stall or lost answer", (before, output))
     return firsts
 
@@ -81,22 +98,37 @@ def _check_each_input(inputs, out_at, verdict):
             # A cancel is certain only if it is received before the due time.
             if number in out_at and each.cancel.acked and each.cancel.acked < each.due:
                 verdict.fail("sent though cancelled", each)
-        elif each.kind not in ("summed", "cancel", "debounced", "damaged") and number not in out_at:
+        elif each.kind not in _NOT_SENT_AS_IT_IS and number not in out_at:
             verdict.fail("lost", each)
 
 
-def _check_debounced(inputs, out_at, excuses, verdict):
+def _check_superseded(inputs, out_at, excuses, verdict):
     """Each one either went out, or was superseded by a later one before it had to."""
     by_key = defaultdict(list)
     for number, each in enumerate(inputs):
-        if each.kind == "debounced":
+        if each.kind in _SUPERSEDING:
             by_key[each.key].append((each, number in out_at))
     for line in by_key.values():
         for (each, went_out), (later, _) in zip(line, [*line[1:], (None, False)], strict=True):
-            if went_out and later and later.acked and later.acked < each.due:
+            certain = each.due - CERTAIN * (each.kind == "replaced")
+            if went_out and later and later.acked and later.acked < certain:
                 verdict.fail("sent though superseded", each)
             if not went_out and (not later or excuses.lateness(each.ready, later.due, keyed=True) > LATEST):
                 verdict.fail("lost", each)
+
+
+def _check_pairs(inputs, outputs, verdict):
+    """A window fires on `until` exactly if it has both halves, which it must if both came within its `max-wait`."""
+    for output in outputs:
+        first, *rest = members = [inputs[number] for number in _numbers_in(output)]
+        is_whole = [each.amount for each in members] == [1, 2] and rest[0] is first.partner
+        if output.attributes["jorel-trigger"] != ("until" if is_whole else "max-wait") or (rest and not is_whole):
+            verdict.fail("a wrong trigger", output)
+        if rest and rest[0].published > first.due:
+            verdict.fail("joined after max-wait", output)
+        halves = (first, first.partner)
+        if not rest and all(each and each.acked and each.acked < first.due - CERTAIN for each in halves):
+            verdict.fail("timed out though complete", output)
 
 
 def _check_times(inputs, firsts, excuses, verdict):
@@ -105,21 +137,18 @@ def _check_times(inputs, firsts, excuses, verdict):
         if each.kind == "summed":
             summed[each.key, each.published // 2 * 2].append(each.offered)
     for output in firsts:
-        body = json.loads(output.data)
         if output.kind == "summed":
-            start = _seconds(output.attributes["jorel-window-start"])
+            start = seconds(output.attributes["jorel-window-start"])
             offered = summed[output.attributes["aggregation-id"], start]
             ready = max([start + 2, *(at for at in offered if at < output.at)])
         else:
-            members = [inputs[number] for number, _ in (body if output.kind == "aggregated" else [body])]
+            members = [inputs[number] for number in _numbers_in(output)]
             if any(each.harmed for each in members):
                 continue
-            ready = max(each.ready for each in members)
-        late = excuses.lateness(ready, output.at, keyed=output.kind in KEYED)
-        if late > LATEST:
-            verdict.fail("late", f"by {late:.1f} s: {output}")
-        if late == output.at - ready:
-            verdict.timed, verdict.latest = verdict.timed + 1, max(verdict.latest, late)
+            ready = max(each.offered for each in members)
+            if output.attributes.get("jorel-trigger") != "until":
+                ready = max(ready, *(each.due + SPREAD * (each.kind == "spread") for each in members))
+        verdict.judge_time(output, ready, excuses)
 
 
 def _check_order(inputs, out_at, verdict):
@@ -148,5 +177,6 @@ def _check_sums(inputs, totals, verdict):
             verdict.fail("lost" if totals[window] < expected[window] else "counted twice", f"the sum of {window}")
 
 
-def _seconds(instant):
-    return parse_instant(instant) / 1e6
+def _numbers_in(output):
+    body = json.loads(output.data)
+    return [number for number, _ in (body if output.kind in _GATHERED else [body])]

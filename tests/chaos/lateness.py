@@ -3,6 +3,8 @@
 from bisect import bisect_right
 
 LATEST = 5.0  # seconds, which leaves room for a machine that also runs Postgres, Pub/Sub and other tests
+CERTAIN = 0.15  # a control is sure to reach only what is due this much later
+NEAR = 3.0  # seconds before a fault in which a publish may not yet have been recorded, and after it
 _CATCHING_UP = 18.0  # how long the watermark may stay behind once a fault's late input has been read
 
 
@@ -17,6 +19,10 @@ class Excuses:
                 break
             late -= max(0, min(end, at) - max(start, ready))
         return late
+
+
+def is_near(disruptions, at):
+    return any(start - NEAR < at < end + NEAR for start, end in disruptions)
 
 
 def _merged(spans, longer_by):
