@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from benchmarks import orders, races, scale, shapes, soak
+from benchmarks import events, fair, orders, races, repeats, scale, shapes, soak
 
 RACES = {
-    "orders": orders.orders,
+    "orders": partial(orders.orders, orders.BY_ATTRIBUTES),
     "burst": races.burst,
     "shuffled": partial(races.burst, over=600),
     "debounce": races.debounce,
@@ -33,6 +33,20 @@ ALONE = {
     "idle-pipelines": partial(shapes.idle, pipelines=20),
     "flood": scale.beside_a_flood,
 }
+EVENTS = {
+    "orders-by-key": partial(orders.orders, orders.BY_KEY),
+    **{f"{name}-steady": partial(shapes.steady, shape) for name, shape in events.SHAPES.items()},
+    **{f"{name}-backlog": partial(events.held_backlog, shape) for name, shape in events.SHAPES.items()},
+    "until-backlog": events.until_backlog,
+    "repeats-steady": repeats.steady,
+    "repeats-backlog": repeats.first_ticks,
+    "weekly-repeats": repeats.weekly,
+    "fair-steady": partial(shapes.steady, fair.shape(100_000)),
+    "fair-steady-10": partial(shapes.steady, fair.shape(10)),
+    "fair-backlog": fair.values_backlog,
+    "fair-backlog-10": partial(fair.values_backlog, values=10),
+    "fair-crowd": fair.beside_a_crowd,
+}
 LONG = {
     "ceiling": orders.ceiling,
     "blocked-vacuum": scale.blocked_vacuum,
@@ -43,7 +57,7 @@ LONG = {
     "soak": soak.soak,
     "original": scale.original,
 }
-GROUPS = {"races": RACES, "variants": VARIANTS, "steady": STEADY, "alone": ALONE, "long": LONG}
-CASES = RACES | VARIANTS | STEADY | ALONE | LONG
+GROUPS = {"races": RACES, "variants": VARIANTS, "steady": STEADY, "alone": ALONE, "events": EVENTS, "long": LONG}
+CASES = RACES | VARIANTS | STEADY | ALONE | EVENTS | LONG
 WITH_PEERS = {*RACES, *VARIANTS, "ceiling"}
-DEFAULT_RATES = {"orders": [50, 500, 3_000]}
+DEFAULT_RATES = {"orders": [50, 500, 3_000], "orders-by-key": [50, 500, 3_000]}

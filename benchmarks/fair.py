@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from functools import partial
 
 from benchmarks import shapes
 from benchmarks.races import backlog
@@ -15,8 +14,8 @@ def _of(merchant):
     return {"message-type": "fair", "merchant": f"m{merchant}"}
 
 
-def _shape(values, limit="1000/s"):
-    return shapes.Shape(lambda n: shapes._timer(n, _of(n % values), "fair-topic"), _ROUTE.format(limit))
+def shape(values, limit="1000/s"):
+    return shapes.Shape(lambda n: shapes.timer(n, _of(n % values), "fair-topic"), _ROUTE.format(limit))
 
 
 async def values_backlog(system, values=100_000, count=100_000, hold=25, limit="1000000/s"):
@@ -46,12 +45,3 @@ async def beside_a_crowd(system, count=30_000, hold=10, seconds=4, rate=200):
         late = {n: (at - dues[n]) * 1000 for n, at in arrived if n < others}
         afterwards = spread([ms for n, ms in late.items() if n >= others // 2])
         return spread(late.values()) | {"later p99 ms": afterwards["p99 ms"], "crowd sent": len(arrived) - others}
-
-
-CASES = {
-    "fair-steady": partial(shapes.steady, _shape(100_000)),
-    "fair-steady-10": partial(shapes.steady, _shape(10)),
-    "fair-backlog": values_backlog,
-    "fair-backlog-10": partial(values_backlog, values=10),
-    "fair-crowd": beside_a_crowd,
-}

@@ -1,14 +1,26 @@
 """An exact account of steady traffic. It holds only what is still owed, so that a run may be of any length."""
 
+import json
 from collections import Counter
 
-from benchmarks.stage import Shortfall
+from benchmarks.stage import Shortfall, body
 
 UNWANTED = b"unwanted:"  # in place of the number, on a message that will be cancelled or superseded
 
 
 def label(data):
     return data[:9]
+
+
+def event(number, *, wanted=True, **fields):
+    """A JSON body of the usual 256 bytes, which begins with its label."""
+    name = b"%09d" % number if wanted else UNWANTED
+    start = b'{"n":"%b",%b,"note":"' % (name, json.dumps(fields, separators=(",", ":")).encode()[1:-1])
+    return start + body(number, 254 - len(start)) + b'"}'
+
+
+def event_label(data):
+    return data[6:15]
 
 
 class Ledger:

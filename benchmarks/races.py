@@ -12,7 +12,7 @@ from benchmarks.steady import timer_lateness
 _SETTLING_SECONDS = 16
 
 
-async def backlog(stage, hold, messages, outputs, first_due=None, over=0):
+async def backlog(stage, hold, messages, outputs, first_due=None, over=0, keyed=False):
     """Delivers messages at once, all with a delay of `hold`. The rate is their count over storing plus releasing.
 
     `first_due` is the index of the message that sets the earliest output's time. By default the outputs are the last.
@@ -28,7 +28,7 @@ async def backlog(stage, hold, messages, outputs, first_due=None, over=0):
         made.append(stage.message(data, {"delay": f"{hold + age:.3f}", **attributes}, *ordering_key, at=at))
     if over:
         chance.shuffle(made)
-    spare = _SETTLING_SECONDS if "aggregation-id" in messages[0][1] else 0.3
+    spare = _SETTLING_SECONDS if keyed or "aggregation-id" in messages[0][1] else 0.3
     if hold <= spare:
         raise Shortfall(f"the hold must be over {spare} s")
     wal = stage.wal_bytes()

@@ -12,7 +12,7 @@ from benchmarks.stage import CONFIG, body, staged
 from benchmarks.steady import PUBSUB_SECONDS, Input, measure
 from benchmarks.webhook import serve_webhook
 
-_ROUTES, _PIPELINES, _MEMBERS, _ORDERING_KEYS = 100, 10, 5, 500
+_ROUTES, _PIPELINES, MEMBERS, _ORDERING_KEYS = 100, 10, 5, 500
 _STEPS = """
   - name: edited
     when: attributes.source == "checkout" && data.cents > 0
@@ -30,17 +30,17 @@ sinks: {hook: {webhook: {url-env: HOOK_URL, concurrency: 64}}}
 """
 
 
-def _timer(number, attributes=(), topic="default-topic", **fields):
+def timer(number, attributes=(), topic="default-topic", **fields):
     """Due in 1 to 3 s. Its time is filled in later."""
     data, delay = body(number, 256), f"{1 + number * 7919 % 2000 / 1000:.3f}"
     return Input(0, data, {"delay": delay, **dict(attributes)}, (topic, label(data)), **fields)
 
 
 def _member(number):
-    window, place = divmod(number, _MEMBERS)
-    each = _timer(number, {"message-type": "all", "aggregation-id": f"cart-{window}", "delay": "2"})
+    window, place = divmod(number, MEMBERS)
+    each = timer(number, {"message-type": "all", "aggregation-id": f"cart-{window}", "delay": "2"})
     members = tuple(label(body(n, 256)) for n in range(number - place, number + 1))
-    return each._replace(output=("all-topic", members) if place == _MEMBERS - 1 else None)
+    return each._replace(output=("all-topic", members) if place == MEMBERS - 1 else None)
 
 
 def _read_members(data):
@@ -51,16 +51,16 @@ def _event(number):
     kept = {"id": number, "cents": 1 + number % 997, "count": 2, "note": body(number, 180).decode()}
     output = tuple(sorted((kept | {"total": kept["cents"] * 2}).items()))
     data = json.dumps(kept | {"card": "4242"}).encode()
-    return _timer(number, {"source": "checkout"})._replace(data=data, output=("edited-topic", output))
+    return timer(number, {"source": "checkout"})._replace(data=data, output=("edited-topic", output))
 
 
 def _for_a_pipeline(number):
     name = f"team{number % _PIPELINES}"
-    return _timer(number, topic=name, subscription=name) if number % _PIPELINES else _timer(number)
+    return timer(number, topic=name, subscription=name) if number % _PIPELINES else timer(number)
 
 
 class Shape(NamedTuple):
-    input: Callable = _timer  # from its number
+    input: Callable = timer  # from its number
     config: str = ""  # goes on from the list of routes
     read: Callable = label
     pipelines: int = 1
@@ -70,22 +70,22 @@ class Shape(NamedTuple):
 SHAPES = {
     "plain": Shape(),
     "busy-routes": Shape(
-        lambda n: _timer(n, {"message-type": f"t{n % _ROUTES}"}, f"topic-{n % _ROUTES}"),
+        lambda n: timer(n, {"message-type": f"t{n % _ROUTES}"}, f"topic-{n % _ROUTES}"),
         "".join(f"  - {{message-type: t{n}, topic-name: topic-{n}}}\n" for n in range(_ROUTES)),
     ),
     "all-windows": Shape(_member, read=_read_members),
     "cel-steps": Shape(_event, _STEPS, read=lambda data: tuple(sorted(json.loads(data).items()))),
-    "ordered": Shape(lambda n: _timer(n, {"delay": "2"}, ordering_key=f"key-{n % _ORDERING_KEYS}")),
-    "webhooks": Shape(lambda n: _timer(n, {"message-type": "hook"}, "hook"), _WEBHOOK),
+    "ordered": Shape(lambda n: timer(n, {"delay": "2"}, ordering_key=f"key-{n % _ORDERING_KEYS}")),
+    "webhooks": Shape(lambda n: timer(n, {"message-type": "hook"}, "hook"), _WEBHOOK),
     "far-postgres": Shape(far_postgres=True),
     "busy-pipelines": Shape(_for_a_pipeline, pipelines=_PIPELINES),
-    "at-once": Shape(lambda n: _timer(n, {"delay": "0"})),
+    "at-once": Shape(lambda n: timer(n, {"delay": "0"})),
 }
 
 
 async def steady(shape, system, rate=500, seconds=15, replicas=1):
     chance, ledger = random.Random(1), Ledger(shape.read)
-    count = -(-int(rate * seconds) // _MEMBERS) * _MEMBERS  # whole windows
+    count = -(-int(rate * seconds) // MEMBERS) * MEMBERS  # whole windows
     times = sorted(chance.uniform(0, seconds) for _ in range(count))
     async with staged() as stage:
         stage.broker.latency = PUBSUB_SECONDS
@@ -102,8 +102,12 @@ async def idle(system, pipelines=1, seconds=15, replicas=1):
     async with staged() as stage:
         await stage.start(system, CONFIG + await stage.add_pipelines(pipelines - 1), replicas)
         await asyncio.sleep(2)
-        before = stage.cpu_seconds()
-        await asyncio.sleep(seconds)
-        spent = zip(("service", "database"), stage.cpu_seconds(), before, strict=True)
-        shares = {f"{name} % of a core": 100 * (now - then) / seconds for name, now, then in spent}
-        return shares | {"MB": stage.memory_mb()}
+        return await idle_costs(stage, seconds)
+
+
+async def idle_costs(stage, seconds):
+    before = stage.cpu_seconds()
+    await asyncio.sleep(seconds)
+    spent = zip(("service", "database"), stage.cpu_seconds(), before, strict=True)
+    shares = {f"{name} % of a core": 100 * (now - then) / seconds for name, now, then in spent}
+    return shares | {"MB": stage.memory_mb()}

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import math
 import os
 import random
@@ -141,6 +142,12 @@ class Stage:
         message = _Message(data=data, attributes=attributes, ordering_key=ordering_key, message_id=message_id)
         message.publish_time.FromMicroseconds(int((at or time.time()) * 1e6))
         return message
+
+    async def store(self, messages):
+        """Offers pairs of a body and attributes, in runs that the broker can hold, and waits for their acks."""
+        for run in itertools.batched(messages, 10_000, strict=False):
+            self.ingress.offer(self.message(*each) for each in run)
+            await self.until(lambda: not self.ingress.unacked, 60, "end of storing")
 
     async def until(self, condition, seconds, what):
         give_up = time.time() + seconds

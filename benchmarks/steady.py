@@ -4,6 +4,7 @@ import asyncio
 import gc
 import random
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from benchmarks.ledger import Ledger, label
@@ -19,6 +20,7 @@ class Input(NamedTuple):
     output: tuple | None  # the topic and the content that must come out when this one is due
     ordering_key: str = ""
     subscription: str = "ingress"
+    wait: Callable = lambda _: 0  # from the message, the seconds that its route adds to its own delay
 
 
 class Sender:
@@ -36,7 +38,7 @@ class Sender:
             message = stage.message(each.data, each.attributes, each.ordering_key)
             stage.subscriptions[each.subscription].offer([message])
             published = message.publish_time.ToMicroseconds() / 1e6
-            due = published + float(each.attributes.get("delay", 0))
+            due = published + float(each.attributes.get("delay", 0)) + each.wait(message)
             if each.output:
                 topic, content = each.output
                 self._ledger.owed[topic, each.ordering_key, content] = due
