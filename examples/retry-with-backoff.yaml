@@ -9,21 +9,21 @@ default:
     - backoff: {first: 10s, max: 1h, attempts: 12}
     - send: billing
 
-# Each wait is between half of its limit and all of it. A message's jitter is the same on every run.
+# Each wait is between half of its limit and all of it.
 tests:
   - name: the first retry waits up to 10 seconds
     send:
       - {data: order 1, attributes: {CloudPubSubDeadLetterSourceDeliveryCount: 5}}
     expect:
-      - {at: 8.148661s, topic: billing, data: order 1, attributes: {retry-attempt: 1}}
+      - {at: [5s, 10s], topic: billing, data: order 1, attributes: {retry-attempt: 1}}
 
   - name: the fourth waits up to 80 seconds, and the last up to an hour
     send:
       - {data: order 1, attributes: {retry-attempt: 3}}
       - {data: order 2, attributes: {retry-attempt: 11}}
     expect:
-      - {at: 40.907654s, topic: billing, data: order 1, attributes: {retry-attempt: 4}}
-      - {at: 51m34.71336s, topic: billing, data: order 2, attributes: {retry-attempt: 12}}
+      - {at: [40s, 80s], topic: billing, data: order 1, attributes: {retry-attempt: 4}}
+      - {at: [30m, 1h], topic: billing, data: order 2, attributes: {retry-attempt: 12}}
 
   - name: a message that fails its last retry is a dead letter
     send:

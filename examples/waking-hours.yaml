@@ -14,7 +14,7 @@ routing:
       - spread: 30m
       - send: reminders
 
-# A test starts at 2030-01-01T00:00:00Z. A message's share of the spread is the same on every run.
+# A test starts at 2030-01-01T00:00:00Z.
 tests:
   - name: one moment is daytime in Tokyo, and night in Berlin and New York
     send:
@@ -22,9 +22,9 @@ tests:
       - {data: &berlin {starts: 2030-01-03T04:00:00Z, timezone: Europe/Berlin}, attributes: *booked}
       - {data: &new-york {starts: 2030-01-03T04:00:00Z, timezone: America/New_York}, attributes: *booked}
     expect:
-      - {at: 1d4h6m13.080712s, topic: reminders, data: *tokyo}
-      - {at: 1d7h29m49.616198s, topic: reminders, data: *berlin}
-      - {at: 1d13h17m45.513399s, topic: reminders, data: *new-york}
+      - {at: [1d4h, 1d4h30m], topic: reminders, data: *tokyo}
+      - {at: [1d7h, 1d7h30m], topic: reminders, data: *berlin}
+      - {at: [1d13h, 1d13h30m], topic: reminders, data: *new-york}
 
   - name: a cancel in the night drops a reminder that waits for the morning
     send:

@@ -1,10 +1,16 @@
 """Commands that need only the config file."""
 
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
 import typer
 
 from jorel.cli.choosing import Chosen, all_pipelines, is_path
 from jorel.cli.options import DEFAULT_CONFIG, ConfigPath
 from jorel.cli.terminal import print_json, print_table, printable
+
+if TYPE_CHECKING:
+    from jorel.core.pipeline import Matcher, Pipeline
 
 commands = typer.Typer()
 
@@ -12,17 +18,26 @@ commands = typer.Typer()
 @commands.command()
 def check(config: ConfigPath = DEFAULT_CONFIG, pipeline: Chosen = None) -> None:
     """Report every mistake in the config, or show its routes."""
-    from jorel.core.destination import Topic
-
-    chosen, rows = all_pipelines(config, pipeline), []
-    for each in chosen:
-        for route in each.pipeline.routes:
-            others = [str(destination) for destination in route.destinations if not isinstance(destination, Topic)]
-            sends = ", ".join([*route.topics, *sorted(others)])
-            rows.append([each.name, route.name, ", ".join(route.types) or None, sends if route.steps else "(dropped)"])
+    chosen = all_pipelines(config, pipeline)
+    rows = [[each.name, *row] for each in chosen for row in _rows(each.pipeline)]
     print(f"{printable(pipeline if is_path(pipeline) else config)} is valid.")
     skip = len(chosen) == 1
-    print_table(["pipeline", "route", "message-type", "topics"][skip:], [row[skip:] for row in rows])
+    print_table(["pipeline", "route", "subscription", "message-type", "topics"][skip:], [row[skip:] for row in rows])
+
+
+def _rows(pipeline: Pipeline) -> Iterator[list[str | None]]:
+    """One for each route, and one for each kind of event that controls it."""
+    from jorel.core.destination import Topic
+
+    def matches(matcher: Matcher) -> list[str | None]:
+        subscriptions = [path.rpartition("/")[2] for path in matcher.subscriptions or pipeline.subscriptions]
+        return [", ".join(subscriptions) or None, ", ".join(matcher.types) or None]
+
+    for route in pipeline.routes:
+        others = [str(destination) for destination in route.destinations if not isinstance(destination, Topic)]
+        yield [route.name, *matches(route), ", ".join([*route.topics, *sorted(others)]) if route.steps else "(dropped)"]
+        for event in route.control_events:
+            yield [route.name, *matches(event), f"({event.control}-on)"]
 
 
 @commands.command()

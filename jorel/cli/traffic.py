@@ -79,7 +79,7 @@ def publish(
             return await send(channel, config, [message], subscription)
 
     print(f"Published to {asyncio.run(run())}")
-    _warn_of_dead_letter(config.pipeline, message, path)
+    _warn_if_wasted(config.pipeline, message, path)
 
 
 def _body(data: str, file: Path | None) -> bytes:
@@ -93,15 +93,22 @@ def _body(data: str, file: Path | None) -> bytes:
         return source.read(MAX_REQUEST_BYTES + 1)
 
 
-def _warn_of_dead_letter(pipeline: Pipeline, message: Message, subscription: str) -> None:
+def _warn_if_wasted(pipeline: Pipeline, message: Message, subscription: str) -> None:
+    from jorel.core.effects import Outcome
     from jorel.core.envelope import published
     from jorel.core.routing import route_batch
     from jorel.core.steps.base import StepContext
 
     now = time.time_ns() // 1000
     [routed] = route_batch(pipeline, [published(message, now, "0", subscription)], StepContext(now))
-    for letter in routed.effects.dead:
+    effects = routed.effects
+    for letter in effects.dead:
         print(f"With this config it becomes a dead letter: {printable(letter.reason)}", file=sys.stderr)
+    if not (effects.dead or effects.marks or effects.arrivals or any(effects.sends.values())):
+        routes = [name for outcome, name, _ in effects.outcomes if outcome is Outcome.RECEIVED]
+        filtering = ", ".join(name for name in routes if pipeline.routes_by_name[name].steps)
+        cause = f"the steps of {filtering} filter it out" if filtering else "it matches no route"
+        print(f"With this config it is dropped: {printable(cause)}", file=sys.stderr)
 
 
 @commands.command()

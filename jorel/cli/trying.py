@@ -8,7 +8,7 @@ import typer
 
 from jorel.cli.choosing import Chosen, SubscriptionName, one_pipeline
 from jorel.cli.options import DEFAULT_CONFIG, AsJson, ConfigPath
-from jorel.cli.terminal import parse_attributes, print_json, printable
+from jorel.cli.terminal import counted, parse_attributes, print_json, printable
 
 commands = typer.Typer()
 
@@ -62,8 +62,22 @@ def _lines(event: dict[str, Any]) -> list[str]:
             return [f"output at {event['after']} on {event['topic'].rpartition('/')[2]}: {_message(event)}"]
         case "dead-letter":
             return [f"dead letter ({event['reason']}): {_message(event)}"]
+        case "control" | "repeat" | "dropped" | "cancelled" | "superseded":
+            return [f"  {_remark(event)}"]
         case _:
             return [f"line {event['line']} at {event['after']}: flush"]
+
+
+def _remark(event: dict[str, Any]) -> str:
+    match event["event"]:
+        case "control":
+            return f"acts as a {event['control']} on its key" + f", of type {event['type']}" * bool(event["type"])
+        case "repeat":
+            return f"{event['route']}: repeats, first at {event['after']} (a wait line lets it tick)"
+        case "dropped":
+            return f"dropped: {event['reason']}"
+        case outcome:
+            return f"{event['route']}: {counted(event['count'], 'message')} {outcome}"
 
 
 def _message(fields: dict[str, Any]) -> str:

@@ -26,6 +26,7 @@ from jorel.config.reading.graph import (
     subscription_problems,
 )
 from jorel.config.reading.problems import Problem, routing_problems, schema_problems
+from jorel.config.reading.wasted_times import wasted_times
 from jorel.config.schema.file import ConfigFile, PipelineSpec
 from jorel.config.schema.schedules import schedule_problems
 from jorel.config.schema.values import nearest, resource_path
@@ -195,9 +196,8 @@ def _problems_between(file: Any, sections: Sections) -> Iterator[Problem]:
             if file.get(key) is None and not get_close_matches(key, file.keys() - {key}, 1, 0.75):
                 yield (key,), f"{key!r} is missing"
     for at, section in sections.values():
-        yield from (
-            ((*at, *location), reason) for location, reason in section_problems(section, file.get("project-id"))
-        )
+        for location, reason in [*section_problems(section, file.get("project-id")), *wasted_times(section)]:
+            yield (*at, *location), reason
     yield from graph_problems(file, sections)
     yield from sink_problems(file, sections)
     yield from source_problems(file, sections)

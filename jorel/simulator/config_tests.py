@@ -59,7 +59,7 @@ def run_test(config: Config, index: int) -> list[str]:
 
 def _results(config: Config, test: ConfigTest) -> list[_Result]:
     # What ticks leave waiting must not keep the test going, so a run without them says when they stop.
-    end = max([test.run_for, *(each.at or 0 for each in test.expect)]) + START
+    end = test.least_length + START
     network = _play(config, test, max(end, _play(config, test).now))
     # A test that expects what one pipeline hands to another need not follow it further.
     expected = {_destination(config, each) for each in test.expect}
@@ -100,8 +100,8 @@ def _differences(config: Config, expected: Expectation, result: _Result | None) 
     message, reason, went_to = found.message, found.reason, _short(config, found.destination)
     if (reason is None) != (expected.dead_letter is None) or (expected.dead_letter or "") not in (reason or ""):
         yield "dead-letter", _quoted(expected.dead_letter), _quoted(reason)
-    if expected.at is not None and expected.at != found.at:
-        yield "at", format_duration(expected.at), format_duration(found.at or 0)
+    if expected.at and (found.at is None or not expected.at.first <= found.at <= expected.at.last):
+        yield "at", str(expected.at), format_duration(found.at or 0)
     if expected.topic and _destination(config, expected) != found.destination:
         yield "topic", expected.topic, went_to
     if expected.pipeline and Feed(expected.pipeline) != found.destination:

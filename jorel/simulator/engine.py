@@ -13,6 +13,7 @@ from jorel.core.pipeline import Pipeline
 from jorel.core.steps.base import StepTrace
 from jorel.core.times import from_datetime, to_datetime
 from jorel.errors import JorelError
+from jorel.simulator.remarks import Remark
 from jorel.simulator.sent import Sent
 from jorel.simulator.simulator import Simulator
 
@@ -27,6 +28,7 @@ class Result:
     outputs: list[Sent]
     dead_letters: list[DeadLetter]
     steps: list[StepTrace]  # empty unless the engine traces
+    remarks: list[Remark]  # the same
 
 
 class Engine:
@@ -85,8 +87,8 @@ class Engine:
 
     def _result(self, outputs: list[Sent]) -> Result:
         simulator = self._simulator
-        result = Result(outputs, simulator.dead, simulator.trace or [])
-        simulator.dead, simulator.trace = [], None if simulator.trace is None else []
+        result = Result(outputs, simulator.dead, simulator.trace or [], simulator.remarks)
+        simulator.dead, simulator.remarks, simulator.trace = [], [], None if simulator.trace is None else []
         return result
 
 

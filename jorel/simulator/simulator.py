@@ -19,6 +19,7 @@ from jorel.core.routing import distinct_in_order, route_batch
 from jorel.core.steps.base import StepContext, StepTrace
 from jorel.core.steps.remote import Remote
 from jorel.core.windows.fire import fire
+from jorel.simulator import remarks
 from jorel.simulator.outbox import STALE_ALLOWED, Outbox
 from jorel.simulator.sent import Sent
 from jorel.simulator.throttle import Throttle
@@ -28,6 +29,7 @@ class Simulator:
     def __init__(self, pipeline: Pipeline, now: int, *, traces: bool = False) -> None:
         self.pipeline, self.now = pipeline, now
         self.trace: list[StepTrace] | None = [] if traces else None
+        self.remarks: list[remarks.Remark] = []  # only with a trace
         self.dead: list[DeadLetter] = []
         self.outcomes: Counter[Outcome] = Counter()
         self._outbox = Outbox(Throttle(pipeline))
@@ -61,7 +63,10 @@ class Simulator:
             claims = routed.dedup_claims(redelivered).keys()
             taken = claims & self._dedup_ids.keys()
             self._dedup_ids.update(dict.fromkeys(claims - taken, self.now))
-            self.commit(routed.fresh_effects(redelivered, taken))
+            effects = routed.fresh_effects(redelivered, taken)
+            if self.trace is not None:
+                self.remarks += remarks.on_arrival(self.pipeline, effects)
+            self.commit(effects)
 
     def commit(self, given: Effects, states: _States | None = None) -> None:
         """The steps are those of `core/commit.py`. Here every key is at hand, so nothing is handed over."""
@@ -80,6 +85,8 @@ class Simulator:
         self._store_keys(states)
         self._outbox.add(effects, self.now)
         self.dead += effects.dead
+        if self.trace is not None:
+            self.remarks += remarks.on_commit(effects)
         for (outcome, _, _), counted in effects.outcomes.items():
             self.outcomes[outcome] += len(counted)
 

@@ -76,6 +76,9 @@ def _duration(fields: dict[str, Raw], name: str) -> int:
 
 def _events(result: Result) -> Iterator[Event]:
     yield from map(_step, result.steps)
+    for remark in map(Event, result.remarks):
+        when = _when(remark.pop("at")) if "at" in remark else {}
+        yield remark | when
     for sent in result.outputs:
         yield {"event": "output", **_when(sent.at), "route": sent.route, "topic": sent.topic, **content(sent.message)}
     for letter in result.dead_letters:

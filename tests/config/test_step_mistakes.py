@@ -89,3 +89,19 @@ def test_editors_take_the_short_forms_and_still_flag_a_mistake():
     short = "- try: [send: one, send: [two], plugin: a]\n- window: {type: global, reducer: {plugin: b}}"
     assert editor.is_valid(yaml.safe_load(HEAD + default_route(short)))
     assert not editor.is_valid(yaml.safe_load(HEAD + default_route("- send: {topik: one}")))
+
+
+@pytest.mark.parametrize(
+    ("steps", "cause"),
+    [
+        ("spread: 1m, delay: 1h, send: out", "spread has no effect, since the delay after it"),
+        ("deliver-between: {days: mon}, filter: data.ok, delay: 1h, send: out", "put the delay first"),
+        ("delay: 1m, delay: 1h, send: out", "remove one of them"),
+        ("try: [backoff: {first: 1s, max: 1m, attempts: 3}, delay: 1h], send: out", "backoff has no effect"),
+        ("switch: [steps: [spread: 1m, delay: 1h]], send: out", "spread has no effect"),
+        ("send: out, spread: 1m", "put it before the send"),
+    ],
+)
+def test_a_time_that_nothing_uses_is_a_mistake(steps, cause):
+    [problem] = problems(f"default: {{steps: [{steps}]}}")
+    assert cause in problem

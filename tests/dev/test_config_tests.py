@@ -143,3 +143,16 @@ async def test_the_command_escapes_what_an_ascii_locale_cannot_print(tmp_path):
     (tmp_path / "config.yaml").write_text(f"{HEAD}\n{test}\n", encoding="utf-8")
     result = await jorel("test", cwd=tmp_path, LC_ALL="C", PYTHONUTF8="0", PYTHONIOENCODING=None)
     assert (result.code, result.out, result.err) == (0, "ok    caf\\xe9\n1 passed, 0 failed\n", "")
+
+
+@pytest.mark.parametrize(("at", "passes"), [("[1m, 2m]", True), ("[0s, 60]", True), ("[61s, 2m]", False)])
+def test_at_takes_a_range_that_includes_its_ends(at, passes):
+    assert diff("{data: a}", f"{{at: {at}}}")[1:] == ([] if passes else ["  - at: [1m1s, 2m]", "  + at: 1m"])
+
+
+@pytest.mark.parametrize(
+    ("at", "cause"), [("[2m, 1m]", "ends before it starts"), ("[1m]", "two ends"), ("[1m, soon]", "'soon'")]
+)
+def test_a_bad_range_is_a_mistake(at, cause):
+    with pytest.raises(JorelError, match=cause):
+        diff("{data: a}", f"{{at: {at}}}")

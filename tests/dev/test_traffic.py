@@ -79,3 +79,18 @@ async def test_a_mistake_gets_one_line_that_names_it(here):
         assert (result.code, result.err.count("\n"), cause in result.err) == (1, 1, True), result.err
     assert "dead letter" in (await jorel("publish", "no time", **here)).err
     assert (await jorel("setup", **here)).out.count("exists") == 6
+
+
+async def test_publish_warns_of_a_message_that_the_config_drops(here, tmp_path):
+    (tmp_path / "config.yaml").write_text(
+        "project-id: jorel-test-project\ningress-subscription: ingress-subs\ndefault: drop\nrouting:\n"
+        "- {message-type: default, name: order, delay: 1m, steps: [filter: data > 5], topic-name: out,"
+        " cancel-on: {message-type: cancel}}"
+    )
+    for arguments, warning in (
+        (["7"], "With this config it is dropped: it matches no route\n"),
+        (["3", "-t", "default"], "With this config it is dropped: the steps of order filter it out\n"),
+        (["7", "-t", "default"], ""),
+        (["7", "-t", "cancel", "--id", "a"], ""),
+    ):
+        assert (await jorel("publish", *arguments, **here)).err == warning

@@ -8,9 +8,10 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
 from jorel.config.reading.document import Bare
-from jorel.config.schema.values import Duration, PipelineName, Section, Subscription, Text, Topic
+from jorel.config.schema.values import Duration, PipelineName, Section, Subscription, Text, Topic, duration_of
 from jorel.core.limits import flaw
 from jorel.core.message import Message
+from jorel.core.times import format_duration
 
 _JSON_SCALAR = re.compile(r"true|false|null|-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
 
@@ -46,6 +47,36 @@ def _as_json(value: Any) -> str:
 Body = Annotated[Data, PlainValidator(_data), WithJsonSchema({})]
 
 
+@dataclass(frozen=True)
+class Span:
+    """Both ends are in it."""
+
+    first: int
+    last: int
+
+    def __str__(self) -> str:
+        first, last = format_duration(self.first), format_duration(self.last)
+        return first if self.first == self.last else f"[{first}, {last}]"
+
+
+def _span(value: Any) -> Span:
+    ends = value if isinstance(value, list) else [value, value]
+    if len(ends) != 2:
+        raise ValueError("must be one time, or the two ends of a range such as [5s, 10s]")
+    span = Span(*map(duration_of, ends))
+    if span.last < span.first:
+        raise ValueError(f"{span} ends before it starts")
+    return span
+
+
+_TIME = {"type": ["string", "number"]}
+When = Annotated[
+    Span,
+    PlainValidator(_span),
+    WithJsonSchema({"anyOf": [_TIME, {"type": "array", "items": _TIME, "minItems": 2, "maxItems": 2}]}),
+]
+
+
 class Input(Section):
     at: Duration = 0
     """When it is published, from the start of the test."""
@@ -66,8 +97,8 @@ class Input(Section):
 class Expectation(Section):
     """One output, or one dead letter. What is left out is not checked."""
 
-    at: Duration | None = None
-    """When it goes out, from the start of the test."""
+    at: When | None = None
+    """When it goes out, from the start of the test: a time, or a range such as [5s, 10s]."""
     topic: Topic | None = None
     pipeline: PipelineName | None = None
     """The pipeline that it is fed to, in place of a topic."""
@@ -117,8 +148,12 @@ class ConfigTest(Section):
     run_for: Duration = 0
     """How long schedules and repeats tick for, at the least."""
 
+    @property
+    def least_length(self) -> int:
+        return max([self.run_for, *(each.at.last for each in self.expect if each.at)])
+
     @model_validator(mode="after")
     def _tests_something(self) -> Self:
-        if not self.send and not self.run_for and not any(each.at for each in self.expect):
+        if not self.send and not self.least_length:
             raise ValueError("'send' must not be empty, unless the test expects a schedule's tick with an at")
         return self

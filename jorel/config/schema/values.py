@@ -130,7 +130,7 @@ def text(value: Any) -> str:
     return str.__str__(value)
 
 
-def _duration(value: Any) -> int:
+def duration_of(value: Any) -> int:
     try:
         duration = parse_duration(text(value))
     except ValueError as error:
@@ -151,7 +151,7 @@ def _rate(value: Any) -> Rate:
         parts := re.fullmatch(r"([1-9]\d{0,8}) */ *(\d{0,6}) ?(s|m|h|d)(?:ec|econd|in|inute|our|ay)?", text(value))
     ):
         raise ValueError(f"{value!r} is not a rate: write a whole number for each unit of time, such as 100/s or 5/10m")
-    return Rate(int(parts[1]), _positive(_duration((parts[2] or "1") + parts[3])))
+    return Rate(int(parts[1]), _positive(duration_of((parts[2] or "1") + parts[3])))
 
 
 def _name(value: Any) -> str:
@@ -209,7 +209,7 @@ _ONE_OR_MORE = WithJsonSchema({"anyOf": [SCALAR, {"type": "array", "items": SCAL
 Text = Annotated[str, BeforeValidator(text), WithJsonSchema(SCALAR)]
 Name = Annotated[str, BeforeValidator(_name), WithJsonSchema(SCALAR)]
 Duration = Annotated[
-    int, BeforeValidator(_duration), WithJsonSchema({"type": ["string", "number"], "examples": ["90s"]})
+    int, BeforeValidator(duration_of), WithJsonSchema({"type": ["string", "number"], "examples": ["90s"]})
 ]
 Period = Annotated[Duration, AfterValidator(_positive)]
 Size = Annotated[ByteSize, Field(gt=0), WithJsonSchema({"type": ["string", "integer"], "examples": ["1MB"]})]
