@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from jorel.config.build.routes import build_pipeline
-from jorel.config.reading.document import MAX_BYTES, Document, Location, Unreadable, read_document
+from jorel.config.reading.document import MAX_BYTES, Document, Location, Problem, Unreadable, read_document
 from jorel.config.reading.graph import (
     DEFAULT_PIPELINE,
     FILE_ONLY,
@@ -25,7 +25,7 @@ from jorel.config.reading.graph import (
     source_problems,
     subscription_problems,
 )
-from jorel.config.reading.problems import Problem, routing_problems, schema_problems
+from jorel.config.reading.problems import routing_problems, schema_problems
 from jorel.config.reading.wasted_times import wasted_times
 from jorel.config.schema.file import ConfigFile, PipelineSpec
 from jorel.config.schema.schedules import schedule_problems

@@ -99,9 +99,28 @@ def test_editors_take_the_short_forms_and_still_flag_a_mistake():
         ("delay: 1m, delay: 1h, send: out", "remove one of them"),
         ("try: [backoff: {first: 1s, max: 1m, attempts: 3}, delay: 1h], send: out", "backoff has no effect"),
         ("switch: [steps: [spread: 1m, delay: 1h]], send: out", "spread has no effect"),
+        ("for-each: {in: data.lines, steps: [spread: 1m]}, send: out", "put it before the send"),
         ("send: out, spread: 1m", "put it before the send"),
     ],
 )
 def test_a_time_that_nothing_uses_is_a_mistake(steps, cause):
     [problem] = problems(f"default: {{steps: [{steps}]}}")
     assert cause in problem
+
+
+@pytest.mark.parametrize(
+    ("setting", "advice"),
+    [
+        ("key: order.id", "a field of the body is data.order.id"),
+        ("key: id", "a field of the body is data.id"),
+        ("aggregation: all, until: data.paid", "'data.paid'; until sees only members"),
+        ("aggregation: all, until: paid", "'paid'; until sees only members"),
+        ("key: data.id, cancel-on: order-paid", "{subscription: NAME}"),
+        ("key: data.id, flush-on: [order-paid]", "{subscription: NAME}"),
+        ("spread: 30m", "list it under 'steps'"),
+        ("repeat: 1h", "the attribute jorel-repeat"),
+    ],
+)
+def test_a_first_guess_at_a_route_is_told_what_to_write(setting, advice):
+    [problem] = problems(f"default: {{topic-name: out, {setting}}}")
+    assert advice in problem

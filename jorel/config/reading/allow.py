@@ -7,9 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from jorel.config.reading.document import Location
+from jorel.config.reading.document import Location, Problem
 from jorel.config.reading.graph import plugin_name, settings_in
-from jorel.config.reading.problems import Problem
 from jorel.config.schema.values import Name, PipelineName, Section
 
 

@@ -9,6 +9,7 @@ import yaml
 from jorel.config.reading.misreads import lacks_colon, value_misreads
 
 Location = tuple[str | int, ...]
+Problem = tuple[Location, str]
 
 MAX_BYTES = 4_000_000
 _MAX_VALUES = 500_000  # aliases can make a small file stand for a huge one

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from jorel.config.reading.document import Location
-from jorel.config.reading.problems import Problem, listed
+from jorel.config.reading.document import Location, Problem
+from jorel.config.reading.problems import listed
 from jorel.config.schema.values import nearest, resource_path
 
 DEFAULT_PIPELINE = "default"

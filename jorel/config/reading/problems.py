@@ -8,10 +8,9 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from jorel.config.reading.document import Location
+from jorel.config.reading.document import Problem
+from jorel.config.schema.steps import StepSpec
 from jorel.config.schema.values import UnknownKey, nearest
-
-Problem = tuple[Location, str]
 
 DEFAULT_ROUTE = "default"
 _WORDING = {
@@ -28,7 +27,7 @@ _WORDING = {
 def schema_problems(error: ValidationError) -> Iterator[Problem]:
     details = error.errors()
     hints = {
-        d["loc"]: nearest(str(d["loc"][-1]), d["input"].valid) for d in details if isinstance(d["input"], UnknownKey)
+        d["loc"]: _hint(str(d["loc"][-1]), d["input"].valid) for d in details if isinstance(d["input"], UnknownKey)
     }
     for detail in details:
         location = detail["loc"]
@@ -39,6 +38,14 @@ def schema_problems(error: ValidationError) -> Iterator[Problem]:
             yield location, f"{name}: {_wording(detail)}"
         elif not any(at[:-1] == location[:-1] and repr(name) in hint for at, hint in hints.items()):
             yield location, f"{name!r} is missing"
+
+
+def _hint(unknown: str, valid: list[str]) -> str:
+    if "steps" in valid and unknown in StepSpec.valid_keys():
+        return "that is a step, so list it under 'steps'"
+    if "topic-name" in valid and unknown == "repeat":
+        return "a message repeats if it has the attribute jorel-repeat, and a config's own ticks are its schedules"
+    return nearest(unknown, valid)
 
 
 def _wording(detail: ErrorDetails) -> str:

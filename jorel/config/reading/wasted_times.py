@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from jorel.config.reading.document import Location
-from jorel.config.reading.problems import Problem
+from jorel.config.reading.document import Location, Problem
 
 _SET_TIME = ("delay", "deliver-between", "spread", "backoff")
 _IGNORE_TIME = {*_SET_TIME, "filter", "set", "delete", "split", "encode", "decode"} - {"delay"}
@@ -16,11 +15,11 @@ def wasted_times(section: Any) -> Iterator[Problem]:
     routes = [(("routing", index), route) for index, route in _mappings(section.get("routing"))]
     for at, route in [*routes, (("default",), section.get("default"))]:
         if isinstance(route, dict):
-            yield from _in_steps(route.get("steps"), (*at, "steps"), ends_route="topic-name" not in route)
+            yield from _in_steps(route.get("steps"), (*at, "steps"), time_ends="topic-name" not in route)
 
 
-def _in_steps(steps: Any, at: Location, *, ends_route: bool = False) -> Iterator[Problem]:
-    following = "the end" if ends_route else ""  # the next step that uses the time or replaces it
+def _in_steps(steps: Any, at: Location, *, time_ends: bool = False) -> Iterator[Problem]:
+    following = "the end" if time_ends else ""  # the next step that uses the time or replaces it
     for index, step in reversed(_mappings(steps)):
         name = next(iter(step), "")
         if name in _SET_TIME and following == "delay":
@@ -39,7 +38,9 @@ def _inside(name: str, settings: Any, at: Location) -> Iterator[Problem]:
             yield from _in_steps(case.get("steps"), (*at, index, "steps"))
     elif name in ("try", "for-each") and isinstance(settings, dict):
         for key in ("steps", "catch"):
-            yield from _in_steps(settings.get(key), (*at, key))
+            yield from _in_steps(
+                settings.get(key), (*at, key), time_ends=name == "for-each"
+            )  # which keeps only the bodies
     elif name == "try":
         yield from _in_steps(settings, at)
 

@@ -49,7 +49,7 @@ Events = Annotated[
     list[ControlEventSpec],
     Field(min_length=1),
     BeforeValidator(
-        lambda given: [given] if isinstance(given, dict) else given,
+        lambda given: [given] if isinstance(given, dict | str) else given,
         json_schema_input_type=ControlEventSpec | list[ControlEventSpec],
     ),
 ]

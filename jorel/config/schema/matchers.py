@@ -1,6 +1,6 @@
 """What picks out messages: a route's own matchers, and the events that control it."""
 
-from typing import Self
+from typing import Any, Self
 
 from pydantic import model_validator
 
@@ -26,3 +26,10 @@ class Matchers(Section):
 class ControlEventSpec(Matchers):
     key: Key | None = None
     """CEL for the key that such an event names. Defaults to the route's key."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_not_a_bare_name(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            raise ValueError(f"say what {given[:60]!r} is, as in {{subscription: NAME}} or {{message-type: NAME}}")
+        return given

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, PlainValidator, WithJsonSchema, field_validator
 
-from jorel.config.reading.problems import Problem
+from jorel.config.reading.document import Problem
 from jorel.config.schema.tests import Body, Data
 from jorel.config.schema.values import Name, Section, Text, text
 from jorel.core.attributes import BadInput, control_of, own_due

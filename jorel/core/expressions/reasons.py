@@ -23,8 +23,11 @@ def compile_reason(source: str, error: str) -> str:
                 return f"there is no function {namespace[1]}.{name}"
     if re.search(r"attributes\.\w+-\w", source):
         reason += "; write a name with a hyphen as attributes['message-type']"
-    elif "undeclared reference" in reason and re.fullmatch(r"[\w -]+", source):
-        reason += f"""; values are CEL, so text needs quotes of its own: '"{source}"'"""
+    elif "undeclared reference" in reason:
+        if re.fullmatch(r"\w+(\.\w+)*", source) and not source.startswith("data"):
+            reason += f"; a field of the body is data.{source}"
+        if re.fullmatch(r"[\w -]+", source):
+            reason += f"""; values are CEL, so text needs quotes of its own: '"{source}"'"""
     return reason
 
 

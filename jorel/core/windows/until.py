@@ -24,6 +24,15 @@ class Until(Expression):
 
     variable = re.compile(r"(?<!\w)(members)\b")
 
+    def __init__(self, source: str, *types: str) -> None:
+        try:
+            super().__init__(source, *types)
+        except ValueError as error:
+            reason, _, _ = str(error).partition("; ")  # the hints are for expressions over one message
+            if "undeclared reference" not in reason:
+                raise
+            raise ValueError(f"{reason}; until sees only members, as in members.exists(m, has(m.data.paid))") from None
+
     def is_met(self, members: Sequence[Member], forms: dict[int, bytes]) -> bool:
         """`forms` keeps each member's JSON from one try to the next."""
         for member in members:
