@@ -76,7 +76,9 @@ SHAPES = {
     "cancel-on": Shape(_order, _CANCEL_ON, event_label),
     "replace": Shape(_reading, _REPLACE, event_label),
     "until": Shape(_item, _UNTIL, _read_cart),
-    "deliver-between": Shape(_timed, _STEP.format("deliver-between: {timezone-from: data.zone}"), event_label),
+    "deliver-between": Shape(
+        _timed, _STEP.format("deliver-between: {days: mon-sun, timezone-from: data.zone}"), event_label
+    ),
     "spread": Shape(lambda n: _timed(n)._replace(wait=_share_of_a_second), _STEP.format("spread: 1s"), event_label),
     "backoff": Shape(_timed, _STEP.format("backoff: {first: 1s, max: 1h, attempts: 8}"), event_label),
 }

@@ -20,7 +20,8 @@ async def backlog(stage, hold, messages, outputs, first_due=None, over=0, keyed=
     """
     broker, count = stage.broker, len(messages)
     chance = random.Random(1)
-    published = time.time() + count * 20e-6  # building them takes a while, and none may be from the future
+    # Building them takes a while, and none may be from the future. From a whole microsecond, no two times round alike.
+    published = round(time.time() + count * 20e-6, 6)
     made = []
     for index, (data, attributes, *ordering_key) in enumerate(messages):
         age = chance.randint(0, over * 1000) / 1000

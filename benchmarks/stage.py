@@ -140,7 +140,7 @@ class Stage:
     def message(self, data, attributes, ordering_key="", at=None):
         [message_id] = self.broker.ids_for_request(1)  # as from publishers that each send one message at a time
         message = _Message(data=data, attributes=attributes, ordering_key=ordering_key, message_id=message_id)
-        message.publish_time.FromMicroseconds(int((at or time.time()) * 1e6))
+        message.publish_time.FromMicroseconds(round((at or time.time()) * 1e6))
         return message
 
     async def store(self, messages):
