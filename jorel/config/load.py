@@ -151,6 +151,7 @@ def refuse(document: Document, name: str, problems: Iterable[Problem]) -> None:
 
 def section_problems(section: Any, project: Any) -> list[Problem]:
     problems = [*routing_problems(section), *schedule_problems(section), *subscription_problems(section, project)]
+    problems += wasted_times(section)
     if isinstance(section, dict) and "source" in section and "ingress-subscription" in section:
         problems.append((("source",), "a pipeline reads either a source or an ingress-subscription, not both"))
     return problems
@@ -196,7 +197,7 @@ def _problems_between(file: Any, sections: Sections) -> Iterator[Problem]:
             if file.get(key) is None and not get_close_matches(key, file.keys() - {key}, 1, 0.75):
                 yield (key,), f"{key!r} is missing"
     for at, section in sections.values():
-        for location, reason in [*section_problems(section, file.get("project-id")), *wasted_times(section)]:
+        for location, reason in section_problems(section, file.get("project-id")):
             yield (*at, *location), reason
     yield from graph_problems(file, sections)
     yield from sink_problems(file, sections)

@@ -12,7 +12,6 @@ from jorel.config.load import Config, document_of, loop_problems, problems_in_te
 from jorel.config.reading.document import Document, as_yaml
 from jorel.config.reading.graph import sends_to, unknown_names
 from jorel.config.reading.problems import schema_problems
-from jorel.config.reading.wasted_times import wasted_times
 from jorel.config.schema.expressions import STORED
 from jorel.config.schema.file import PipelineSpec
 from jorel.config.schema.values import PipelineName
@@ -38,8 +37,6 @@ def _checked(document: Document, file: Config, name: str, stored: bool = False) 
     refuse(document, name, root.allow.refusals(section))
     problems = section_problems(section, root.project_id)
     problems += unknown_names("sink", list(sends_to("sink", (), section)), root.sinks)
-    if not stored:  # an earlier release may have taken it, and its messages are waiting
-        problems += wasted_times(section)
     try:
         spec = ManagedSpec.model_validate(section, context=STORED if stored else None)
     except ValidationError as error:

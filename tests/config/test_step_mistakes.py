@@ -95,8 +95,7 @@ def test_editors_take_the_short_forms_and_still_flag_a_mistake():
     ("steps", "cause"),
     [
         ("spread: 1m, delay: 1h, send: out", "spread has no effect, since the delay after it"),
-        ("deliver-between: {days: mon}, filter: data.ok, delay: 1h, send: out", "put the delay first"),
-        ("delay: 1m, delay: 1h, send: out", "remove one of them"),
+        ("deliver-between: {days: mon}, filter: data.ok, delay: 1h, send: out", "put that first"),
         ("try: [backoff: {first: 1s, max: 1m, attempts: 3}, delay: 1h], send: out", "backoff has no effect"),
         ("switch: [steps: [spread: 1m, delay: 1h]], send: out", "spread has no effect"),
         ("for-each: {in: data.lines, steps: [spread: 1m]}, send: out", "put it before the send"),

@@ -5,8 +5,8 @@ from typing import Any
 
 from jorel.config.reading.document import Location, Problem
 
-_SET_TIME = ("delay", "deliver-between", "spread", "backoff")
-_IGNORE_TIME = {*_SET_TIME, "filter", "set", "delete", "split", "encode", "decode"} - {"delay"}
+_MOVE_TIME = ("deliver-between", "spread", "backoff")
+_IGNORE_TIME = {*_MOVE_TIME, "filter", "set", "delete", "split", "encode", "decode"}
 
 
 def wasted_times(section: Any) -> Iterator[Problem]:
@@ -22,10 +22,9 @@ def _in_steps(steps: Any, at: Location, *, time_ends: bool = False) -> Iterator[
     following = "the end" if time_ends else ""  # the next step that uses the time or replaces it
     for index, step in reversed(_mappings(steps)):
         name = next(iter(step), "")
-        if name in _SET_TIME and following == "delay":
-            advice = "remove one of them" if name == "delay" else "put the delay first"
-            yield (*at, index), f"{name} has no effect, since the delay after it sets the time afresh: {advice}"
-        elif name in _SET_TIME and following == "the end":
+        if name in _MOVE_TIME and following == "delay":
+            yield (*at, index), f"{name} has no effect, since the delay after it sets the time afresh: put that first"
+        elif name in _MOVE_TIME and following == "the end":
             yield (*at, index), f"{name} has no effect, since it times only later sends: put it before the send"
         if name not in _IGNORE_TIME:
             following = name
@@ -38,9 +37,8 @@ def _inside(name: str, settings: Any, at: Location) -> Iterator[Problem]:
             yield from _in_steps(case.get("steps"), (*at, index, "steps"))
     elif name in ("try", "for-each") and isinstance(settings, dict):
         for key in ("steps", "catch"):
-            yield from _in_steps(
-                settings.get(key), (*at, key), time_ends=name == "for-each"
-            )  # which keeps only the bodies
+            # A for-each keeps only the bodies.
+            yield from _in_steps(settings.get(key), (*at, key), time_ends=name == "for-each")
     elif name == "try":
         yield from _in_steps(settings, at)
 
