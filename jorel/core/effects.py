@@ -67,6 +67,17 @@ class DeadLetter(Struct, array_like=True):
         return self.envelope.opened()
 
 
+class KeyChange(Struct, gc=False):
+    """A message goes on under another key. It is not an outcome, so it is in the keys' history and in no count."""
+
+    route: str
+    position: bytes
+    due: int
+    old: bytes | None
+    new: bytes | None
+    window: bytes = b""  # where it enters a window with a key of its own. `new` is then the key that the value names
+
+
 Counted = Envelope | Reference
 
 _lists: Callable[[], Any] = partial(defaultdict, list)
@@ -85,6 +96,7 @@ class Effects(Struct):
     """By route, how the number of open windows changes."""
     members_added: defaultdict[str, int] = field(default_factory=_counts)
     """The same, for the members that they hold."""
+    key_changes: list[KeyChange] = []
 
     def note(self, outcome: Outcome, route: str, messages: Iterable[Counted], detail: str = "") -> None:
         self.outcomes[outcome, route, detail] += messages
@@ -119,6 +131,7 @@ class Effects(Struct):
         effects.arrivals = [each for each in self.arrivals if has(each.member.message.position)]
         effects.marks = [mark for mark in self.marks if has(mark.position)]
         effects.dead = [letter for letter in self.dead if has(letter.envelope.position)]
+        effects.key_changes = [change for change in self.key_changes if has(change.position)]
         for bound_for, messages in self.sends.items():
             effects.sends[bound_for] = [each for each in messages if has(each.position)]
         for group, counted in self.outcomes.items():

@@ -16,7 +16,7 @@ def key_fields(pipeline: str, key: bytes | None, attributes: dict[str, str]) -> 
         return {"key_id": None, "message_type": attributes.get(MESSAGE_TYPE)}
     message_type, key_id = type_of(key), attributes.get(AGGREGATION_ID, "")
     if key_of(pipeline, message_type, key_id) != key:
-        key_id = _stand_in_prefix(pipeline) + key[:KEY_PREFIX_BYTES].hex()
+        key_id = stand_in_for(pipeline, key)
     return {"key_id": key_id, "message_type": message_type or None}
 
 
@@ -30,6 +30,10 @@ def key_range(pipeline: str, name: KeyName) -> tuple[bytes, bytes]:
     """The first and last key that the name can mean. No type holds the byte ff, since types are UTF-8."""
     key = key_named(pipeline, name.type or "", name.id)
     return key, key + b"\xff" * (name.type is None)
+
+
+def stand_in_for(pipeline: str, key: bytes) -> str:
+    return _stand_in_prefix(pipeline) + key[:KEY_PREFIX_BYTES].hex()
 
 
 def _stand_in_prefix(pipeline: str) -> str:

@@ -1,20 +1,19 @@
 """A key's trace: what happened to it, and what of it waits now."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from jorel.core.effects import Outcome
-from jorel.core.envelope import id_of, time_of, type_of
+from jorel.core.envelope import KEY_PREFIX_BYTES, id_of, time_of, type_of
 from jorel.core.times import SECOND, to_datetime
-from jorel.operations import waiting
 from jorel.operations.inputs import KeyName
-from jorel.operations.key_ids import key_range
+from jorel.operations.key_ids import stand_in_for
 from jorel.operations.names import pipelines_in
+from jorel.operations.story import Story, keys_of
 from jorel.operations.views import View
 from jorel.operations.waiting import Waiting
-from jorel.store import dead_letters, history
 from jorel.store.db.connections import Database, Transaction
 from jorel.store.dead_letters import KeyedLetter
 from jorel.store.history import KeyEvent
@@ -28,7 +27,8 @@ class TraceQuery(KeyName):
 
 class TraceEvent(View):
     at: datetime
-    outcome: Outcome
+    outcome: Outcome | Literal["rekeyed", "windowed"]
+    """`rekeyed` is a step giving it another id, and `windowed` its entering a window with a key of its own."""
     pipeline: str
     route: str
     message_type: str
@@ -38,6 +38,10 @@ class TraceEvent(View):
     due: datetime | None
     detail: str
     """The topic that it was sent to, the reason that it is dead, or the kind of control."""
+    key_id: str | None
+    """The id under which it happened, or after a change of key the new one. None if a step left it with no key."""
+    from_key_id: str | None = None
+    """The id before a change of key, if it had one."""
 
 
 class TracedDeadLetter(View):
@@ -67,34 +71,41 @@ async def trace(database: Database, query: TraceQuery) -> Trace:
 
 
 async def _trace(tx: Transaction, query: TraceQuery) -> Trace:
-    story = Trace(id=query.id, events=[], waiting=[], dead_letters=[], truncated=False, kept_seconds=0)
+    told = Trace(id=query.id, events=[], waiting=[], dead_letters=[], truncated=False, kept_seconds=0)
     for pipeline in await pipelines_in(tx, query.pipeline):
-        first, last = key_range(pipeline, query)
-        events, more_events = await history.latest(tx, pipeline, first, last, query.limit)
-        waits, more_waits = await waiting.of_keys(tx, first, last, query.limit)
-        letters = await dead_letters.of_keys(tx, first, last, query.limit + 1)
-        story.events += [_event(pipeline, event) for event in events]
-        story.waiting += [each.model_copy(update={"key_id": query.id}) for each in waits]
-        story.dead_letters += map(_dead_letter, letters[: query.limit])
-        story.truncated |= more_events or more_waits or len(letters) > query.limit
+        story = Story(tx, pipeline, query.limit)
+        await story.gather(query)
+        told.events += [_event(story, event) for event in story.events]
+        told.waiting += story.waits
+        told.dead_letters += map(_dead_letter, story.letters)
+        told.truncated |= story.truncated
         kept = (await watermarks.read(tx, pipeline)).trace_window
-        story.kept_seconds = min(kept / SECOND, story.kept_seconds or kept)
-    story.events.sort(key=lambda event: event.at)
-    return story
+        told.kept_seconds = min(kept / SECOND, told.kept_seconds or kept)
+    told.events.sort(key=lambda event: event.at)
+    return told
 
 
-def _event(pipeline: str, event: KeyEvent) -> TraceEvent:
-    return TraceEvent(
+def _event(story: Story, event: KeyEvent) -> TraceEvent:
+    def named(key: bytes) -> str | None:
+        return story.names.get(key[:KEY_PREFIX_BYTES], stand_in_for(story.pipeline, key)) if key else None
+
+    told = TraceEvent(
         at=to_datetime(event.at),
         outcome=event.outcome,
-        pipeline=pipeline,
+        pipeline=story.pipeline,
         route=event.route,
         message_type=type_of(event.key),
         message_id=id_of(event.position).decode(),
         publish_time=to_datetime(time_of(event.position)),
         due=to_datetime(event.due) if event.due else None,
         detail=event.detail,
+        key_id=named(event.key),
     )
+    if event.link:
+        told.outcome = "windowed" if event.link.window else "rekeyed"
+        told.from_key_id, told.key_id = map(named, keys_of(event))
+        told.detail = f"from {told.from_key_id or 'no key'} to {told.key_id or 'no key'}"
+    return told
 
 
 def _dead_letter(letter: KeyedLetter) -> TracedDeadLetter:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from jorel.core.effects import Outcome
+from jorel.core.effects import KeyChange, Outcome
 from jorel.core.envelope import Envelope, key_of, position, type_of
 from jorel.core.expressions.editor import MessageEditor, Path, as_json
 from jorel.core.expressions.expression import Expression
@@ -50,6 +50,9 @@ class Set(Step):
             context.spend(len(result.data) - len(message.data))
             if self._rekeys:
                 self._rekey(result, message)
+                if result.key != message.key:
+                    change = KeyChange(self.route, result.position, result.due, message.key, result.key)
+                    context.effects.key_changes.append(change)
             passed.append(result)
         return passed
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from jorel.core.effects import KeyChange
 from jorel.core.envelope import Envelope, digest, hashed_number, key_of, position
 from jorel.core.expressions.expression import Expression
 from jorel.core.failure import StepFailed
@@ -53,7 +54,9 @@ class WindowStep(Step):
             key, member = message.key, Member(message, self.version, now, message.publish_time, size, value)
             if self.key:
                 member.key_text = self._key_text(self.key, message)
-                key = digest(self.pipeline, self.name, member.key_text)
+                key, named = own_key(self.pipeline, self.name, member.key_text), self._named(message, member.key_text)
+                change = KeyChange(self.route, message.position, message.due, message.key, named, key)
+                context.effects.key_changes.append(change)
             if key:
                 arrivals.append(Arrival(key, period_of(message, now, context.replaying), member))
             elif self.keyless_goes_alone:
@@ -96,7 +99,7 @@ class WindowStep(Step):
         """What goes on when the window fires. `cancelled` is the latest cancel that the window has obeyed."""
         key, added = reduced.key, {"jorel-count": str(window.held), "jorel-trigger": str(trigger)}
         if window.key_text and not self.reducer.selects:
-            key = key_of(self.pipeline, reduced.attributes.get(MESSAGE_TYPE, ""), window.key_text)
+            key = self._named(reduced, window.key_text)
             added = {AGGREGATION_ID: window.key_text, **added}
         if bounds := self.kind.bounds(window):
             added["jorel-window-start"], added["jorel-window-end"] = map(format_instant, bounds)
@@ -115,6 +118,10 @@ class WindowStep(Step):
             output.series = hashed_number(self.grouping + (window.key_text.encode() or key or b""))
         return output
 
+    def _named(self, message: Envelope, key_text: str) -> bytes:
+        """The key of a message whose id is the value of this window's key."""
+        return key_of(self.pipeline, message.attributes.get(MESSAGE_TYPE, ""), key_text)
+
     def _key_text(self, key: Expression, message: Envelope) -> str:
         return key.text_for(message, "its key")
 
@@ -123,6 +130,11 @@ class WindowStep(Step):
         _, value = self.reducer.fold(None, [member])
         [reduced], _ = self.reducer.emit(member.message, value, Trigger.DUE)
         return self.output(reduced, window, Trigger.DUE, member.message.due, b"")
+
+
+def own_key(pipeline: str, step_name: str, key_text: str) -> bytes:
+    """Where the members of a window with a `key` setting wait."""
+    return digest(pipeline, step_name, key_text)
 
 
 def _is_quick(step: Step) -> bool:

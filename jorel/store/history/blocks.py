@@ -167,7 +167,7 @@ def events_of(prefix: bytes, tags: bytes, stored: bytes) -> list[KeyEvent]:
         published = ats[n] - ages[n]
         position = columns.of([published, lengths[n]])[:_HEAD_BYTES] + body.tails[starts[n] : starts[n + 1]]
         due = published + delays[n]
-        events.append(KeyEvent(ats[n], commits[n], outcome, route, detail, prefix + kind, position, due))
+        events.append(KeyEvent.stored(ats[n], commits[n], outcome, route, detail, prefix + kind, position, due))
     return events
 
 

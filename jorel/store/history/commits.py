@@ -1,5 +1,6 @@
 """One commit's events, as they are stored until they are packed."""
 
+from itertools import chain
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
@@ -8,6 +9,8 @@ from jorel.core.effects import Effects, Outcome
 from jorel.core.envelope import KEY_PREFIX_BYTES
 from jorel.store.db.codec import clean, decoder, encode, intact
 from jorel.store.db.connections import Transaction
+from jorel.store.history import links
+from jorel.store.history.links import Link
 
 # Far past the year 9999, and near enough that the difference of two times fits a block's 64 bits.
 _TIME_LIMIT = 1 << 61
@@ -40,6 +43,14 @@ class KeyEvent(NamedTuple):
     key: bytes
     position: bytes
     due: int
+    link: Link | None = None  # where it is not an outcome, but a change of key
+
+    @classmethod
+    def stored(
+        cls, at: int, commit: int, outcome: Outcome, route: str, detail: str, key: bytes, position: bytes, due: int
+    ) -> KeyEvent:
+        position, link = links.opened(outcome, detail, position)
+        return cls(at, commit, outcome, route, detail, key, position, due, link)
 
 
 decode_events = decoder(list[Event])
@@ -47,7 +58,8 @@ decode_events = decoder(list[Event])
 
 def add(tx: Transaction, pipeline: str, effects: Effects) -> None:
     events = []
-    for (outcome, route, detail), counted in effects.outcomes.items():
+    changes = links.as_events(effects.key_changes) if effects.key_changes else ()
+    for (outcome, route, detail), counted in chain(effects.outcomes.items(), changes):
         if keys := [each.key for each in counted if each.key]:
             keyed = counted if len(keys) == len(counted) else [each for each in counted if each.key]
             positions, dues = [each.position for each in keyed], [each.due for each in keyed]
@@ -60,7 +72,7 @@ def events_of(prefix: bytes, at: int, commit: int, entries: bytes) -> list[KeyEv
     """Those of a row's events whose keys have this prefix. A damaged row has none."""
     no_events: list[Event] = []
     return [
-        KeyEvent(at, commit, each.outcome, each.route, each.detail, key, each.positions[n], each.dues[n])
+        KeyEvent.stored(at, commit, each.outcome, each.route, each.detail, key, each.positions[n], each.dues[n])
         for each in intact(decode_events(entries), no_events)
         for n, key in enumerate(each.keys)
         if key.startswith(prefix)

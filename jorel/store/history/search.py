@@ -5,12 +5,13 @@ none is missed. A commit that is met in both counts once.
 """
 
 import heapq
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from functools import partial
 from typing import Any, NamedTuple
 
 from jorel.core.effects import Outcome
-from jorel.core.envelope import KEY_PREFIX_BYTES
+from jorel.core.envelope import KEY_PREFIX_BYTES, time_of
+from jorel.core.times import MINUTE
 from jorel.store.db.arrays import tids
 from jorel.store.db.connections import Transaction
 from jorel.store.db.wire import Row
@@ -20,6 +21,8 @@ from jorel.store.history.commits import KeyEvent
 _PAGE_ROWS = 500  # that one statement looks through, few enough for a disk that must seek for each
 _READ_BYTES = 500_000
 _END_OF_TIME = 2**63 - 1
+_MOST_PASSED = 20_000  # events of a busy key, in search of a few of its messages
+_CLOCK_SKEW = MINUTE  # by which an event may seem to precede its publish time
 _CAUSES = (Outcome.RECEIVED, Outcome.CONTROL)  # told before the other outcomes of their transaction
 
 
@@ -54,45 +57,68 @@ _BLOCKS = _Table(
 
 
 async def latest(tx: Transaction, pipeline: str, first: bytes, last: bytes, limit: int) -> tuple[list[KeyEvent], bool]:
-    """The latest events of a range of keys that share a prefix, oldest first, and whether there are earlier ones."""
-    search = _Search(first, last, limit + 1)
-    await search.through(tx, _COMMITS, pipeline=pipeline, sought=search.prefix)
-    for shard in blocks.shards_of(search.prefix):
-        await search.through(tx, _BLOCKS, pipeline=pipeline, shard=shard, sought=blocks.tag_of(search.prefix))
-    events = await tx.meanwhile(search.in_order) if search.found else []
-    return events[-limit:], len(events) > limit
+    """The latest outcomes of a range of keys that share a prefix, oldest first, and whether there are earlier ones."""
+    events, more = await with_links(tx, pipeline, first, last, limit)
+    return [event for event in events if not event.link], more
+
+
+async def with_links(
+    tx: Transaction, pipeline: str, first: bytes, last: bytes, limit: int
+) -> tuple[list[KeyEvent], bool]:
+    """The same, with the changes of key."""
+    return await _Search(first, limit, lambda event: first <= event.key <= last).run(tx, pipeline)
+
+
+async def of_messages(
+    tx: Transaction, pipeline: str, key: bytes, messages: Set[tuple[str, bytes]], limit: int
+) -> tuple[list[KeyEvent], bool]:
+    """The same, for some of one key's messages. Each is a route and a position."""
+    since = min(time_of(position) for _, position in messages) - _CLOCK_SKEW
+    search = _Search(key, limit, lambda event: event.key == key and (event.route, event.position) in messages, since)
+    search.patience = _MOST_PASSED
+    return await search.run(tx, pipeline)
+
+
+def in_order(events: list[KeyEvent]) -> list[KeyEvent]:
+    """Within a commit, what caused it comes first, and then the changes of key."""
+    return sorted(
+        events, key=lambda each: (each.at, each.commit, each.outcome not in _CAUSES, each.position, bool(each.link))
+    )
 
 
 class _Search:
-    def __init__(self, first: bytes, last: bytes, wanted: int) -> None:
-        self.prefix = first[:KEY_PREFIX_BYTES]
+    def __init__(self, key: bytes, limit: int, wants: Callable[[KeyEvent], bool], since: int = -1) -> None:
+        self.prefix = key[:KEY_PREFIX_BYTES]
         self.found: list[KeyEvent] = []
-        self._first, self._last = first, last
+        self.patience = _END_OF_TIME  # how many more of the key's events it will look through
+        self._limit, self._wants = limit, wants
         self._commits: set[tuple[int, int]] = set()
-        self._newest = [-1] * wanted  # a heap of the latest times found, so nothing before its first is needed
+        self._newest = [since] * (limit + 1)  # a heap of the latest times found, so nothing before its first is needed
+
+    async def run(self, tx: Transaction, pipeline: str) -> tuple[list[KeyEvent], bool]:
+        await self.through(tx, _COMMITS, pipeline=pipeline, sought=self.prefix)
+        for shard in blocks.shards_of(self.prefix):
+            await self.through(tx, _BLOCKS, pipeline=pipeline, shard=shard, sought=blocks.tag_of(self.prefix))
+        events = await tx.meanwhile(partial(in_order, self.found)) if self.found else []
+        return events[-self._limit :], len(events) > self._limit or self.patience <= 0
 
     async def through(self, tx: Transaction, table: _Table, **parameters: Any) -> None:
         before, looked_at = _END_OF_TIME, _PAGE_ROWS
-        while looked_at >= _PAGE_ROWS and before > self._newest[0]:
+        while looked_at >= _PAGE_ROWS and before > self._newest[0] and self.patience > 0:
             before, looked_at, addresses, sizes = await tx.row(table.page, before=before, **parameters)
             for batch in _batches(addresses or [], sizes or []):
                 rows = await tx.rows(table.read, tids(batch))
                 if not await tx.meanwhile(partial(self._take, table, rows)):
                     return
 
-    def in_order(self) -> list[KeyEvent]:
-        return sorted(self.found, key=lambda each: (each.at, each.commit, each.outcome not in _CAUSES, each.position))
-
     def _take(self, table: _Table, rows: list[Row]) -> bool:
         """Says whether older rows can still matter."""
         for at, *stored in sorted(rows, reverse=True):
-            if at < self._newest[0]:
+            if at < self._newest[0] or self.patience <= 0:
                 return False
-            events = [
-                event
-                for event in table.events_of(self.prefix, *stored)
-                if self._first <= event.key <= self._last and (event.at, event.commit) not in self._commits
-            ]
+            events = table.events_of(self.prefix, *stored)
+            self.patience -= len(events)
+            events = [each for each in events if self._wants(each) and (each.at, each.commit) not in self._commits]
             self.found += events
             for event in events:
                 self._commits.add((event.at, event.commit))
