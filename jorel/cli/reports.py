@@ -1,26 +1,18 @@
 """The operations' answers, for people. The commands import this when they run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 from jorel.cli.terminal import counted, print_table, printable
-from jorel.core.times import SECOND, format_duration
+from jorel.operations.health import span
 
 if TYPE_CHECKING:
     from jorel.operations.controls import Cancelled, Controlled, Flushed
     from jorel.operations.routes import Paused, Rerouted, RouteFlushed
-    from jorel.operations.status import Status
+    from jorel.operations.status import RouteStatus, Status
     from jorel.operations.trace import Trace
     from jorel.operations.waiting import Waiting
-
-_LONG_TRANSACTION_SECONDS = 60
-_LAG_CAUSES = {
-    "not-reading": "no replica is reading its input",
-    "backlog": "it is reading the backlog of a gap",
-    "late-input": "its input arrives late",
-    "feeder": "pipeline {} feeds it, and is behind",
-}
 
 
 def status(found: Status) -> None:
@@ -32,8 +24,8 @@ def status(found: Status) -> None:
             f"{each.waiting:,}",
             f"{each.in_windows:,}",
             f"{each.overdue:,}",
-            _span(each.oldest_overdue_seconds) if each.overdue else None,
-            _time(each.next_due),
+            span(each.oldest_overdue_seconds) if each.overdue else None,
+            _next_due(each),
             f"{each.sent_per_second:,.1f}",
             f"{each.dead_letters:,}",
         )
@@ -42,29 +34,14 @@ def status(found: Status) -> None:
     ]
     columns = ["route", "state", "waiting", "in windows", "overdue", "late by", "next due", "sent/s", "dead letters"]
     _table(columns, rows, "No replica has run on this database yet.")
-    _say(*_warnings(found))
+    if found.pipelines:
+        _say(f"{found.health.summary}.", *[each.detail for each in found.health.findings])
 
 
-def _warnings(found: Status) -> Iterator[str]:
-    for each in found.pipelines:
-        if each.attention:
-            yield f"Pipeline {each.name} needs attention: {each.attention}"
-        elif not each.running:
-            yield f"No replica runs pipeline {each.name}: the last one reported at {_time(each.last_beat)}."
-        elif each.lag_cause:
-            held = " Keyed messages and windows wait for it." * each.held
-            cause = _LAG_CAUSES[str(each.lag_cause)].format(each.lagging_feeder)
-            yield f"Ingest of pipeline {each.name} is {_span(each.ingest_lag_seconds)} behind: {cause}.{held}"
-    for route in found.routes:
-        for topic, error in {lane.topic: lane.error for lane in route.lanes if lane.failures}.items():
-            yield f"Route {route.route} cannot publish to {topic}: {error}"
-        for lane in route.lanes:
-            if lane.retrying and not lane.failures:
-                yield f"Route {route.route} is retrying {lane.retrying:,} messages for {lane.topic}: {lane.error}"
-    if found.clock_behind_seconds:
-        yield f"The database's clock is {_span(found.clock_behind_seconds)} behind. Replicas go by publish times."
-    if found.oldest_transaction_seconds > _LONG_TRANSACTION_SECONDS:
-        yield f"A transaction has been open for {_span(found.oldest_transaction_seconds)}, which holds up vacuum."
+def _next_due(route: RouteStatus) -> str | None:
+    if route.next_due or not route.next_window:
+        return _time(route.next_due)
+    return f"{'after ' * route.next_window_or_later}{_time(route.next_window)}"
 
 
 def waiting(items: Sequence[Waiting]) -> None:
@@ -106,7 +83,7 @@ def trace(story: Trace) -> None:
         )
         for each in story.events
     ]
-    nothing = f"Nothing has happened to {story.id!r} in the last {_span(story.kept_seconds)}."
+    nothing = f"Nothing has happened to {story.id!r} in the last {span(story.kept_seconds)}."
     _table(["time", "event", "route", "type", "message", "due", "detail"], events, nothing)
     print("\nWaiting now:" * bool(story.waiting))
     waiting(story.waiting)
@@ -185,7 +162,3 @@ def _say(*lines: str) -> None:
 
 def _time(moment: datetime | None) -> str | None:
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z") if moment else None
-
-
-def _span(seconds: float) -> str:
-    return format_duration(int(round(seconds, 3 if seconds < 10 else 0) * SECOND))

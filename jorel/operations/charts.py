@@ -25,6 +25,9 @@ class Minute(View):
     lateness_p50_ms: int | None
     """The bound of the bucket that holds the median, an hour at most. None when nothing was sent."""
     lateness_p99_ms: int | None
+    lateness_p50_over: bool
+    """Whether the median is over an hour, so that `lateness_p50_ms` is a lower bound and not an upper one."""
+    lateness_p99_over: bool
 
 
 class Due(View):
@@ -98,4 +101,6 @@ def _minute(minute: int, counts: Counter[str]) -> Minute:
         dead=counts[Outcome.DEAD] + counts[Outcome.EXPIRED],
         lateness_p50_ms=percentile(0.5),
         lateness_p99_ms=percentile(0.99),
+        lateness_p50_over=within[-1] < 0.5 * total,
+        lateness_p99_over=within[-1] < 0.99 * total,
     )

@@ -8,6 +8,7 @@ from pydantic import Field
 from jorel.core.effects import Outcome
 from jorel.core.times import MINUTE, SECOND, to_datetime
 from jorel.core.watermark import LATE, NO_REPLICA, Cause, watermark_of
+from jorel.operations.health import Health, judge
 from jorel.operations.names import pipelines_in
 from jorel.operations.views import View
 from jorel.store import stats, upkeep
@@ -17,7 +18,7 @@ from jorel.store.ingest import watermarks
 from jorel.store.outbox.listing import LaneState, lane_states
 from jorel.store.outbox.routes import RouteRow, routes_of
 from jorel.store.pipelines import registry
-from jorel.store.pipelines.listing import pipeline_states
+from jorel.store.pipelines.listing import NextWindow, next_windows, pipeline_states
 from jorel.store.stats import LATENESS_BOUNDS_MS, TOTAL, Gauge, Tally, lateness_name
 
 _MOST_COUNTED = 20_000  # of a lane's rows in the current minute, which the tallies cannot split at now
@@ -29,6 +30,8 @@ class PipelineStatus(View):
     name: str
     running: bool
     """Whether a replica has reported in the last 5 s."""
+    reading: bool
+    """Whether a replica is reading all its sources. A deleted subscription makes it false."""
     attention: str | None
     """Why a replica has stopped it. Its messages are kept."""
     last_beat: datetime
@@ -70,10 +73,15 @@ class RouteStatus(View):
     oldest_overdue_seconds: float
     next_due: datetime | None
     """The earliest due time of a waiting output, which is past if one is overdue, or its turn under a rate limit."""
+    next_window: datetime | None
+    """When one of its windows or repeats is next due. None if only a count or a flush fires them."""
+    next_window_or_later: bool
+    """Whether that is only a bound, because over 1,000 windows of other routes come first."""
     dead_letters: int
     received_per_second: float
     """Over the last one to two minutes, as is `sent_per_second`."""
     sent_per_second: float
+    """Zero while the route is paused, or no replica runs its pipeline."""
     outcomes: dict[str, int]
     """Totals since the tables were made."""
     lateness: list[int]
@@ -83,6 +91,7 @@ class RouteStatus(View):
 
 class Status(View):
     now: datetime
+    health: Health
     pipelines: list[PipelineStatus]
     routes: list[RouteStatus]
     oldest_transaction_seconds: float
@@ -106,14 +115,21 @@ async def _status(tx: Transaction, pipeline: str | None, clock: Clock) -> Status
         lanes[lane.pipeline, lane.route].append(lane)
     rows = {(route.pipeline, route.name): route for route in await routes_of(tx, names)}
     routes = sorted((owner, route) for owner, route in rows.keys() | counts.keys() if owner in names)
+    windows = await next_windows(tx, [each for each in routes if counts[each][Tally(*each, Gauge.WINDOWS, TOTAL)]])
+    pipelines = [each for each in await _pipelines(tx) if each.name in names]
+    running = {each.name for each in pipelines if each.running}
+    told = []
+    for each in routes:
+        row, window = rows.get(each, RouteRow(*each, False, 0)), windows.get(each, NextWindow())
+        told.append(_route(tx.now, row, counts[each], lanes[each], window, row.pipeline in running))
+    transaction, behind = await upkeep.oldest_transaction_seconds(tx), clock.correction / SECOND
     return Status(
         now=to_datetime(tx.now),
-        pipelines=[each for each in await _pipelines(tx) if each.name in names],
-        routes=[
-            _route(tx.now, rows.get(each, RouteRow(*each, False, 0)), counts[each], lanes[each]) for each in routes
-        ],
-        oldest_transaction_seconds=await upkeep.oldest_transaction_seconds(tx),
-        clock_behind_seconds=clock.correction / SECOND,
+        health=judge(pipelines, told, transaction, behind),
+        pipelines=pipelines,
+        routes=told,
+        oldest_transaction_seconds=transaction,
+        clock_behind_seconds=behind,
     )
 
 
@@ -127,6 +143,7 @@ async def _pipelines(tx: Transaction) -> list[PipelineStatus]:
             PipelineStatus(
                 name=name,
                 attention=reasons.get(name),
+                reading=inputs[name].reading.own_watermark(tx.now).cause is not Cause.NOT_READING,
                 running=tx.now - reported_at < NO_REPLICA,
                 last_beat=to_datetime(reported_at),
                 ingest_lag_seconds=_since(watermark.at, tx.now) if lags else 0,
@@ -140,7 +157,9 @@ async def _pipelines(tx: Transaction) -> list[PipelineStatus]:
     return found
 
 
-def _route(now: int, row: RouteRow, counts: Counter[Tally], lanes: list[LaneState]) -> RouteStatus:
+def _route(
+    now: int, row: RouteRow, counts: Counter[Tally], lanes: list[LaneState], window: NextWindow, running: bool
+) -> RouteStatus:
     totals: Counter[str] = Counter()
     recent: Counter[str] = Counter()
     for tally, count in counts.items():
@@ -172,9 +191,11 @@ def _route(now: int, row: RouteRow, counts: Counter[Tally], lanes: list[LaneStat
         overdue=overdue,
         oldest_overdue_seconds=_since(next_due, now) if overdue or not limited else 0,
         next_due=None if next_due is None else to_datetime(next_due),
+        next_window=None if window.at is None else to_datetime(window.at),
+        next_window_or_later=window.or_later,
         dead_letters=totals[Gauge.DEAD_LETTERS],
         received_per_second=recent[Outcome.RECEIVED] / seconds,
-        sent_per_second=recent[Outcome.SENT] / seconds,
+        sent_per_second=recent[Outcome.SENT] / seconds if running and not paused else 0,
         outcomes={outcome.value: totals[outcome] for outcome in Outcome},
         lateness=[totals[lateness_name(bound)] for bound in (*LATENESS_BOUNDS_MS, None)],
         lanes=[_lane(lane) for lane in lanes],
