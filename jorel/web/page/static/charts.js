@@ -13,7 +13,7 @@ export function countScale(most) {
 /** Logarithmic, so that one slow minute does not flatten the rest. */
 export function millisecondScale(most) {
   const top = [100, 10_000, 3_600_000].find((each) => each >= most);
-  const labels = [top, Math.sqrt(top), 1].map((ms) => duration(ms / 1000));
+  const labels = [top, Math.sqrt(top), 1].map((ms) => `${ms === 3_600_000 ? "≥ " : ""}${duration(ms / 1000)}`);
   return { labels, share: (ms) => Math.log(ms) / Math.log(top) };
 }
 

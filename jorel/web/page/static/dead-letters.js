@@ -1,65 +1,56 @@
 // Dead letters: why each is one, and replaying or purging them.
 
 import { get, post } from "./api.js";
+import { body } from "./body.js";
+import { ask } from "./dialog.js";
 import { html } from "./dom.js";
-import { counted, exact, visible, whole } from "./format.js";
-import { ask, button, card, empty, facts, keyLink, muted, notice, pager, pill } from "./parts.js";
-import { routeChooser, routeName, row, table, text, when } from "./parts.js";
+import { counted, exact, whole } from "./format.js";
+import { loadPage, pageCard, pager } from "./paging.js";
+import { empty, facts, filterField, keyLink, muted, notice, pill, routeChooser, routeName, row, table, text, when } from "./parts.js";
+import { action } from "./toast.js";
 
-const SHOWN_CHARACTERS = 20000;
-const REPLAY = ["Replay", "primary"];
-const PURGE = ["Purge", "danger"];
+const [REPLAY, PURGE] = ["replay_dead_letters", "purge_dead_letters"];
 
 export const reasonOf = (letter) => [text(letter.reason), letter.cancelled && [" ", pill("cancelled", "warn")]];
-export const viewButton = ({ action }, id) => button("View", action(() => inspect(id)), { "aria-label": `View dead letter ${id}` });
+export const viewButton = (context, id) =>
+  context.may("show_dead_letter") && action(context, "View", () => inspect(context, id), { "aria-label": `View dead letter ${id}` });
 
-export async function deadLetters(context) {
-  const { pipeline, query, now, action } = context;
-  const filter = { pipeline: pipeline.name, route: query.route, reason: query.reason };
-  const page = await get("dead-letters", { ...filter, cursor: query.cursor, limit: 50 });
-  const columns = [
-    ["When", (each) => when(each.created, now), "wide"],
-    ["Route", (each) => routeName(each.route), "text wide"],
-    ["Key", (each) => keyLink(context, each, each.attributes["aggregation-id"]), "text"],
-    ["Reason", reasonOf, "text"],
-    ["", (each) => viewButton(context, each.id), "number"],
-  ];
-  const narrowed = query.route != null || query.reason || query.cursor;
-  const nothing = narrowed
-    ? empty("No dead letters match", "Try another route, a shorter part of the reason, or the first page.")
-    : empty("No dead letters", "A message that cannot go on is kept here whole, with the reason, until you replay or purge it.");
-  const reach = query.route != null || typedReason(query) ? "matching" : "all";
-  const disabled = !context.routes.some((route) => route.dead_letters);
-  const bulk = ([verb, kind], work) => button(`${verb} ${reach}`, action(() => onMatching(context, work)), { class: kind, disabled });
-  return [
-    row(
+const filterOf = ({ pipeline, query }) => ({ pipeline: pipeline.name, route: query.route, reason: query.reason });
+
+export const deadLetters = {
+  tab: "Dead letters",
+  needs: "list_dead_letters",
+  load: (context) => loadPage("dead-letters", filterOf(context), context.query.cursor),
+  head(context) {
+    const off = context.failed || !context.routes.some((route) => route.dead_letters);
+    const bulk = (label, kind, work) => action(context, label, () => onMatching(filterOf(context), work), { class: kind, off });
+    return row(
       html("h1", {}, "Dead letters"),
-      reasonFilter(context),
-      routeChooser(context, "dead-letters"),
-      bulk(PURGE, purge),
-      bulk(REPLAY, replayAll),
-    ),
-    card(null, null, page.items.length ? table(columns, page.items, (each) => each.id) : nothing),
-    pager(context, "dead-letters", page.next),
-  ];
-}
-
-function reasonFilter({ query, place, link, refresh }) {
-  const onchange = ({ target }) => (location.hash = link("dead-letters", { ...place().query, cursor: null, reason: target.value || null }));
-  const label = "Filter by reason";
-  const field = { id: "reason", type: "search", placeholder: label, "aria-label": label, value: query.reason };
-  return html("input", { ...field, "data-key": query.reason ?? "", onchange, oninput: refresh });
-}
-
-/** What the field will hold once this query is shown. It keeps what was typed until the address has another reason. */
-function typedReason({ reason = "" }) {
-  const field = document.getElementById("reason");
-  return field?.dataset.key === reason ? field.value : reason;
-}
+      filterField(context, "reason", "Filter by reason"),
+      routeChooser(context),
+      context.may(PURGE) && bulk("Purge matching", "danger", purge),
+      context.may(REPLAY) && bulk("Replay matching", "primary", replayAll),
+    );
+  },
+  body(context, page) {
+    const columns = [
+      ["Reason", reasonOf, "text lead"],
+      ["Key", (each) => keyLink(each, each.attributes?.["aggregation-id"]), "text"],
+      ["Route", (each) => routeName(each.route), "text"],
+      ["When", (each) => when(each.created, context)],
+      ["", (each) => viewButton(context, each.id), "act"],
+    ];
+    const nothing =
+      context.query.route != null || context.query.reason
+        ? empty("No dead letters match", "Try another route, or a shorter part of the reason.")
+        : empty("No dead letters", "A message that cannot go on is kept here whole, with the reason, until you replay or purge it.");
+    return pageCard(context, page, (items) => table(columns, items, (each) => each.id), nothing);
+  },
+  foot: pager,
+};
 
 /** Counts by the filter as it stands at the click, which the list may not show yet, and holds `work` to that count. */
-async function onMatching({ pipeline, place }, work) {
-  const filter = { pipeline: pipeline.name, route: place().query.route, reason: document.getElementById("reason").value || null };
+async function onMatching(filter, work) {
   const { count, as_of } = await get("dead-letters/count", filter);
   const named = facts([
     ["Pipeline", filter.pipeline],
@@ -74,55 +65,57 @@ const mendField = () =>
     "label",
     {},
     "Mend attributes before a replay",
-    html("textarea", { name: "mend", rows: 2, spellcheck: "false", placeholder: "delay=60 sets one\n-Delay removes one" }),
+    html("textarea", { name: "mend", rows: 2, spellcheck: false, placeholder: "delay=60 sets one\n-Delay removes one" }),
   );
 
 function parseMend(typed) {
   const lines = typed.split("\n").map((line) => line.trim()).filter(Boolean);
   const unclear = lines.find((line) => !line.includes("=") && !line.startsWith("-"));
-  if (unclear) throw new Error(`"${unclear}" is neither name=value nor -name. Nothing was replayed.`);
+  if (unclear) throw new Error(`"${unclear}" is neither name=value nor -name. Nothing was replayed`);
   return {
     set: Object.fromEntries(lines.filter((line) => line.includes("=")).map((line) => line.split(/\s*=\s*(.*)/, 2))),
     unset: lines.filter((line) => !line.includes("=")).map((line) => line.slice(1)),
   };
 }
 
-async function replay(selection, mend) {
-  const { replayed, dead_again, cancelled } = await post("dead-letters/replay", { ...selection, ...parseMend(mend) });
-  const again = dead_again ? ` ${whole(dead_again)} failed again.` : "";
-  return `Replayed ${whole(replayed)}.${again}${cancelled ? ` Left ${whole(cancelled)} whose key was cancelled.` : ""}`;
+const replaying = (selection) => [
+  "Replay",
+  "primary",
+  async ({ mend }) => {
+    const { replayed, dead_again, cancelled } = await post("dead-letters/replay", { ...selection, ...parseMend(mend) });
+    const again = dead_again ? ` ${whole(dead_again)} failed again.` : "";
+    return `Replayed ${whole(replayed)}.${again}${cancelled ? ` Left ${whole(cancelled)} whose key was cancelled.` : ""}`;
+  },
+];
+
+function replayAll(selection, count, named) {
+  const about = muted("Inputs run through today's config. Outputs go to their own topic again. Those whose key was cancelled are left.");
+  return ask(`Replay ${counted(count, "dead letter")}?`, [named, about, mendField()], replaying(selection));
 }
 
-async function replayAll(selection, count, named) {
-  const about = html("p", { class: "muted" }, "Inputs run through today's config. Outputs go to their own topic again.");
-  const answer = await ask(`Replay ${counted(count, "dead letter")}?`, [named, about, mendField()], REPLAY);
-  return answer && replay(selection, answer.mend);
+function purge(selection, count, named) {
+  const work = async () => `Purged ${whole((await post("dead-letters/purge", selection)).purged)}.`;
+  return ask(`Purge ${counted(count, "dead letter")}?`, [named, html("p", {}, "This cannot be undone.")], ["Purge", "danger", work]);
 }
 
-async function purge(selection, count, named) {
-  if (!(await ask(`Purge ${counted(count, "dead letter")}?`, [named, html("p", {}, "This cannot be undone.")], PURGE))) return null;
-  return `Purged ${whole((await post("dead-letters/purge", selection)).purged)}.`;
-}
-
-async function inspect(id) {
+async function inspect({ may }, id) {
   const letter = await get(`dead-letters/${id}`);
-  const attributes = Object.entries(letter.attributes).sort();
+  const [attributes, replays] = [Object.entries(letter.attributes ?? {}).sort(), may(REPLAY) && !letter.cancelled];
   const content = [
     notice("bad", reasonOf(letter)),
+    letter.cancelled && notice("warn", "Its key was cancelled, so it cannot be replayed."),
     facts([
-      ["Route", letter.route],
+      ["Route", letter.route || null],
       ["Stage", letter.stage],
       ["Topic", letter.topic],
       ["Published", exact(letter.publish_time)],
-      ["Message id", letter.message_id],
-      ["Ordering key", letter.ordering_key],
-    ].filter(([, value]) => value)),
+      ["Message id", letter.message_id || null],
+      ["Ordering key", letter.ordering_key || null],
+    ]),
     attributes.length > 0 && [html("h2", {}, "Attributes"), facts(attributes)],
-    html("h2", {}, "Body ", muted(counted(letter.size, "byte"))),
-    letter.size > 0 && html("pre", {}, visible(letter.data.slice(0, SHOWN_CHARACTERS))),
-    letter.data.length > SHOWN_CHARACTERS && muted(`This is its start. For all of it: jorel dead-letters show ${id}`),
-    mendField(),
+    letter.data_base64 == null ? muted("Your role does not show bodies or attributes.") : body(letter.data_base64, `dead-letter-${id}`),
+    replays && mendField(),
   ];
-  const answer = await ask(`Dead letter ${id}`, content, PURGE, REPLAY);
-  return answer && (answer.choice === "Purge" ? purge({ ids: [id] }, 1, facts([["Id", `${id}`]])) : replay({ ids: [id] }, answer.mend));
+  const purging = ["Purge", "danger", () => purge({ ids: [id] }, 1, facts([["Id", `${id}`]]))];
+  return ask(`Dead letter ${id}`, content, ...[may(PURGE) && purging, replays && replaying({ ids: [id] })].filter(Boolean));
 }

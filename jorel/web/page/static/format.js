@@ -29,7 +29,11 @@ const formatter = (options) => {
   return (time) => format(new Date(time));
 };
 export const clock = formatter(CLOCK);
-export const exact = formatter(EXACT);
+export const exact = formatter({ ...EXACT, timeZoneName: "short" });
+export const zonedClock = formatter({ ...CLOCK, timeZoneName: "short" });
+
+/** A minute's lateness at "p50" or "p99". It is counted in buckets, and the last has no end. */
+export const bound = (minute, share) => `${minute[`lateness_${share}_over`] ? ">" : "≤"} ${duration(minute[`lateness_${share}_ms`] / 1000)}`;
 
 /** Shows control characters, and those that reverse the text around them, as escapes. */
 export const visible = (text) =>

@@ -2,7 +2,7 @@
 
 import { barChart, countScale, millisecondScale } from "./charts.js";
 import { html } from "./dom.js";
-import { clock, counted, duration, sum, whole } from "./format.js";
+import { bound, clock, counted, sum, whole, zonedClock } from "./format.js";
 import { card, empty, muted } from "./parts.js";
 
 const LATE_MS = 5000;
@@ -16,13 +16,14 @@ export const plots = (charts) =>
     lateness(charts.last_hour),
     due("hour", "minute", charts.due_next_hour, everyQuarter),
     due("day", "hour", charts.due_next_day, (start, index) => index % 6 === 0 && clock(start)),
+    html("p", { class: "muted" }, `Times are in ${Intl.DateTimeFormat().resolvedOptions().timeZone}.`),
   );
 
 function sent(minutes) {
   const total = sum(minutes.map((minute) => minute.sent));
   const bars = minutes.map(({ start, sent, received }) => ({
     values: [sent],
-    title: `${clock(start)}: ${whole(sent)} sent, ${whole(received)} received`,
+    title: `${zonedClock(start)}: ${whole(sent)} sent, ${whole(received)} received`,
     tick: everyQuarter(start),
   }));
   const summary = `${whole(total)} in the last hour, by the minute`;
@@ -32,11 +33,11 @@ function sent(minutes) {
 }
 
 function lateness(minutes) {
-  const bars = minutes.map(({ start, lateness_p50_ms: median, lateness_p99_ms: tail }) => ({
-    values: [tail, median],
-    title: `${clock(start)}: ${tail ? `median ≤ ${duration(median / 1000)}, p99 ≤ ${duration(tail / 1000)}` : "nothing sent"}`,
-    tick: everyQuarter(start),
-    tone: tail > LATE_MS ? "warn" : "good",
+  const bars = minutes.map((minute) => ({
+    values: [minute.lateness_p99_ms, minute.lateness_p50_ms],
+    title: `${zonedClock(minute.start)}: ${minute.lateness_p99_ms ? `median ${bound(minute, "p50")}, p99 ${bound(minute, "p99")}` : "nothing sent"}`,
+    tick: everyQuarter(minute.start),
+    tone: minute.lateness_p99_over ? "bad" : minute.lateness_p99_ms > LATE_MS ? "warn" : "good",
   }));
   return minutes.some((minute) => minute.lateness_p99_ms)
     ? card("Lateness", muted("median, and p99 in the paler shade"), barChart(bars, millisecondScale, "Lateness by the minute"))
@@ -47,7 +48,7 @@ function due(span, step, slots, tickOf) {
   const [title, total] = [`Due in the next ${span}`, sum(slots.map((slot) => slot.count))];
   const bars = slots.map(({ start, count }, index) => ({
     values: [count],
-    title: `From ${clock(start)}: ${whole(count)} due`,
+    title: `From ${zonedClock(start)}: ${whole(count)} due`,
     tick: tickOf(start, index),
   }));
   const summary = `${counted(total, "output")}, by the ${step}`;

@@ -1,36 +1,52 @@
 // What is waiting?
 
-import { get } from "./api.js";
 import { html } from "./dom.js";
-import { counted, shortName, whole } from "./format.js";
-import { card, empty, keyLink, muted, pager, pill, routeChooser, row, table, text, when } from "./parts.js";
+import { counted, shortName, sum, whole } from "./format.js";
+import { loadPage, pageCard, pager } from "./paging.js";
+import { chooser, empty, keyLink, moment, muted, pill, routeChooser, row, table, text, when } from "./parts.js";
 
-export async function waiting(context) {
-  const { route, cursor } = context.query;
-  const page = await get("waiting", { pipeline: context.pipeline.name, route, cursor, limit: 50 });
-  const nothing = page.next
-    ? empty("Nothing on this page", "There may be more on the next.")
-    : empty("Nothing is waiting", "A message waits here until it is due.", "jorel publish hello --delay 10m --id order-1042");
-  return [
-    row(html("h1", {}, "Waiting"), muted("Outputs, soonest first, then open windows"), routeChooser(context, "waiting")),
-    card(null, null, page.items.length ? waitingTable(context, page.items) : nothing),
-    pager(context, "waiting", page.next),
-  ];
+const KINDS = [[null, "Outputs and windows"], ["outputs", "Only outputs"], ["windows", "Only windows"]];
+
+export const waiting = {
+  tab: "Waiting",
+  needs: "list_waiting",
+  load: ({ pipeline, query }) => loadPage("waiting", { pipeline: pipeline.name, route: query.route, only: query.only }, query.cursor),
+  head: (context) => row(html("h1", {}, "Waiting"), chooser(context, "only", "Kind", KINDS), routeChooser(context)),
+  body(context, page) {
+    const { route, only } = context.query;
+    const nothing =
+      route != null || only
+        ? empty("Nothing that waits matches", "Try another route or kind.")
+        : empty("Nothing is waiting", "A message waits here until it is due.", "jorel publish hello --delay 10m --id order-1042");
+    return pageCard(context, page, (items) => waitingTable(context, items), nothing);
+  },
+  foot: (context, page) => pager(context, page, total(context)),
+};
+
+function total({ routes, query }) {
+  const count = (name) => sum(routes.filter((each) => (query.route ?? each.route) === each.route).map((each) => each[name]));
+  const parts = [query.only !== "windows" && counted(count("waiting"), "output"), query.only !== "outputs" && counted(count("windows"), "window")];
+  return `${parts.filter(Boolean).join(" and ")} in all`;
 }
 
-export function waitingTable(context, items, lastColumn) {
-  const destination = (each) => {
-    if (each.state === "repeating") return pill("repeats", "accent");
-    if (each.state === "in-window") return pill(`window of ${counted(each.messages, "message")}`, "accent");
-    return [text(shortName(each.topic)), each.state === "in-flight" && [" ", pill("in flight", "good")]];
-  };
+function destination(each) {
+  if (each.state === "repeating") return pill("repeats", "accent");
+  if (each.state === "in-window") return pill(`window of ${counted(each.messages, "message")}`, "accent");
+  return [text(shortName(each.topic)), each.state === "in-flight" && [" ", pill("in flight", "good")]];
+}
+
+export function waitingTable(context, items, { withPipeline, controls } = {}) {
+  const due = (each) => [when(each.due, context), !context.stale && html("small", {}, moment(each.due))];
   const columns = [
-    ["Due", (each) => (each.due ? when(each.due, context.now) : muted("on a count or flush"))],
-    ["Key", (each) => [keyLink(context, each, each.aggregation_id), html("small", {}, text(each.message_type ?? ""))], "text"],
-    ["Route", (each) => text(each.route), "text wide"],
-    ["Bound for", destination, "wide"],
-    ["Published", (each) => each.publish_time && when(each.publish_time, context.now), "wide"],
-    lastColumn ?? ["Bytes", (each) => whole(each.size), "number wide"],
+    ["Key", (each) => [keyLink(each, each.aggregation_id), html("small", {}, text(each.message_type ?? ""))], "text lead"],
+    ["Due", (each) => (each.due ? due(each) : muted("on a count or flush"))],
+    withPipeline && ["Pipeline", (each) => text(each.pipeline)],
+    ["Route", (each) => text(each.route), "text"],
+    ["Bound for", destination],
+    ["Published", (each) => each.publish_time && when(each.publish_time, context), "extra"],
+    controls ? ["", controls, "act"] : ["Bytes", (each) => whole(each.size), "number extra"],
   ];
-  return table(columns, items, (each) => JSON.stringify([each.key_id, each.message_type, each.message_id, each.route, each.topic]));
+  // A window is described by its first message, which may change while it waits.
+  const keyOf = (each) => [each.pipeline, each.key_id, each.message_type, each.route, each.topic, each.topic && each.message_id];
+  return table(columns, items, keyOf);
 }
