@@ -1,15 +1,20 @@
 #!/bin/sh
-# Installs Chromium for the page's tests, where that takes no password. Without it those tests are skipped.
+# Installs Chromium and Firefox for the page's tests, where that takes no password. A missing one's tests are skipped.
 set -eu
-
-for name in chromium chromium-browser google-chrome; do command -v "$name" >/dev/null && exit; done
 
 from_debian() {
     command -v apt-get >/dev/null || return 1
     if [ "$(id -u)" = 0 ]; then sudo=; elif sudo -n true 2>/dev/null; then sudo="sudo -n"; else return 1; fi
-    echo "Installing Debian's build of Chromium"
+    echo "Installing Debian's $1"
     $sudo apt-get update -qq &&
-        $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends chromium >/dev/null
+        $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$1" >/dev/null
 }
 
-from_debian || echo "Chromium is not on PATH, so the page's tests will be skipped." >&2
+# Takes the package's name, and then other names that its program may have.
+provide() {
+    for name in "$@"; do command -v "$name" >/dev/null && return; done
+    from_debian "$1" || echo "$1 is not on PATH, so the page's tests in it will be skipped." >&2
+}
+
+provide chromium chromium-browser google-chrome
+provide firefox-esr firefox

@@ -35,7 +35,8 @@ def status(found: Status) -> None:
     columns = ["route", "state", "waiting", "in windows", "overdue", "late by", "next due", "sent/s", "dead letters"]
     _table(columns, rows, "No replica has run on this database yet.")
     if found.pipelines:
-        _say(f"{found.health.summary}.", *[each.detail for each in found.health.findings])
+        findings = [each.detail + f": {each.error}" * bool(each.error) for each in found.health.findings]
+        _say(f"{found.health.summary}.", *findings)
 
 
 def _next_due(route: RouteStatus) -> str | None:

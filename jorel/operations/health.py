@@ -47,6 +47,8 @@ class Finding(View):
     """None for the database as a whole."""
     route: str | None
     detail: str
+    error: str | None = None
+    """What the destination answered. It stands apart, since it may quote a message."""
 
 
 class Health(View):
@@ -61,11 +63,10 @@ def judge(pipelines: list[PipelineStatus], routes: list[RouteStatus], transactio
     """`transaction` is the age of the oldest one, and `clock` how far the database's is behind, both in seconds."""
     findings = [finding for pipeline in pipelines for finding in _of_pipeline(pipeline)]
     for route in routes:
-        of_pipeline = f" of pipeline {route.pipeline}" * (len(pipelines) > 1)
-        findings += [
-            _finding(kind, f"Route {route.route}{of_pipeline} {said}", route.pipeline, route.route)
-            for kind, said in _of_route(route)
-        ]
+        name = f"Route {route.route}" + f" of pipeline {route.pipeline}" * (len(pipelines) > 1)
+        for kind, said, error in _of_route(route):
+            findings.append(_finding(kind, f"{name} {said}", route.pipeline, route.route))
+            findings[-1].error = error
     if transaction > _LONG_TRANSACTION_SECONDS:
         long = _finding("transaction", f"A transaction has been open for {span(transaction)}, which holds up vacuum.")
         long.level = long.level if transaction > _HARMFUL_TRANSACTION_SECONDS else "ok"
@@ -100,16 +101,16 @@ def _of_pipeline(each: PipelineStatus) -> Iterator[Finding]:
         yield _finding("late", f"A window of pipeline {name} should have fired {span(overdue)} ago.", name)
 
 
-def _of_route(route: RouteStatus) -> Iterator[tuple[Kind, str]]:
+def _of_route(route: RouteStatus) -> Iterator[tuple[Kind, str, str | None]]:
     for topic, error in {lane.topic: lane.error for lane in route.lanes if lane.failures}.items():
-        yield "failing", f"cannot publish to {topic}: {error}"
+        yield "failing", f"cannot publish to {topic}", error
     for lane in route.lanes:
         if lane.retrying and not lane.failures:
-            yield "retrying", f"is retrying {lane.retrying:,} messages for {lane.topic}: {lane.error}"
+            yield "retrying", f"is retrying {lane.retrying:,} messages for {lane.topic}", lane.error
     if route.paused:
-        yield "paused", "is paused. It still stores what arrives."
+        yield "paused", "is paused. It still stores what arrives.", None
     elif route.oldest_overdue_seconds > LATE_SECONDS:
-        yield "late", f"has {route.overdue:,} overdue, the oldest by {span(route.oldest_overdue_seconds)}."
+        yield "late", f"has {route.overdue:,} overdue, the oldest by {span(route.oldest_overdue_seconds)}.", None
 
 
 def _finding(kind: Kind, detail: str, pipeline: str | None = None, route: str | None = None) -> Finding:

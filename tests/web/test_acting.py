@@ -4,7 +4,8 @@ import pytest
 from playwright.async_api import expect
 
 from tests.support.world import bodies, message
-from tests.web.test_page import press, signed_in
+from tests.web.browsing import hold, press
+from tests.web.test_page import signed_in
 
 
 def dead(count, delay):
@@ -29,7 +30,8 @@ async def second_click(page, name):
 async def test_a_bulk_action_takes_the_filter_on_screen_and_only_what_it_counted(world, page, verb):
     await open_dead_letters(world, page, *dead(4, "soon"), *dead(7, "never"))
     # The list cannot catch up with the filter, as with a slow replica.
-    await page.route("**/api/v1/status", lambda route: route.abort())
+    await page.clock.set_fixed_time(await page.evaluate("Date.now() / 1000"))
+    await hold(page, "dead-letters?*")
     await page.get_by_label("Route", exact=True).select_option("default")
     await page.get_by_label("Filter by reason").fill("soon")
     await page.get_by_role("button", name=verb).click()
@@ -60,7 +62,7 @@ async def test_a_double_click_acts_once(world, page):
     await press(page, "Pause default")
     await second_click(page, "Resume default")
     await press(page, "Pause order")
-    await expect(page.get_by_role("heading", name="2 routes paused")).to_be_visible()
+    await expect(page.get_by_role("heading", name="2 routes are paused")).to_be_visible()
     assert posted == ["pause", "pause"]
 
 

@@ -1,4 +1,4 @@
-"""The page, in a real Chromium, on real replicas."""
+"""The page, in a real browser, on real replicas."""
 
 import json
 import re
@@ -7,6 +7,7 @@ from playwright.async_api import expect
 
 from tests.support.commands import read_through, started
 from tests.support.world import bodies, message, numbered
+from tests.web.browsing import figure, in_each_browser, press
 from tests.web.served import TOKEN, address_of
 
 CONFIG = """
@@ -25,14 +26,6 @@ async def signed_in(world, page, config=CONFIG):
     return replica
 
 
-def press(page, name):
-    return page.get_by_role("button", name=name, exact=True).click()
-
-
-def figure(page, name):
-    return page.get_by_role("region", name=name, exact=True).locator("strong")
-
-
 async def test_the_link_that_dev_prints_opens_the_page_and_nothing_shows_without_its_token(tmp_path, page, world):
     here = {"cwd": tmp_path, "PUBSUB_EMULATOR_HOST": world.address, "JOR_EL_POSTGRES_URL": world.database_url}
     async with started("dev", **here) as dev:
@@ -46,22 +39,23 @@ async def test_the_link_that_dev_prints_opens_the_page_and_nothing_shows_without
         assert not await page.context.cookies()
 
         await press(page, "Sign out")
-        await page.get_by_label("Admin token").fill("wröng ✓")
+        await page.get_by_label("Token").fill("wröng ✓")
         await press(page, "Sign in")
         await expect(page.get_by_text("That token was refused.")).to_be_visible()
-        await expect(page.locator("main")).to_be_empty()
-        await page.get_by_label("Admin token").fill(token)
+        await expect(page.locator("main")).to_have_count(0)
+        await page.get_by_label("Token").fill(token)
         await press(page, "Sign in")
         await page.get_by_role("link", name="Dead letters").click()
         await expect(page.get_by_text("No dead letters")).to_be_visible()
 
 
+@in_each_browser
 async def test_an_operator_sees_what_waits_and_steers_it(world, page):
     replica = await signed_in(world, page)
     await page.get_by_label("Pipeline", exact=True).select_option("billing")
     await expect(page.locator("tbody tr")).to_have_count(1)
     await press(page, "Pause default")
-    await expect(page.get_by_role("heading", name="1 route paused")).to_be_visible()
+    await expect(page.get_by_role("heading", name="A route is paused")).to_be_visible()
     await page.get_by_label("Pipeline", exact=True).select_option("default")
     await expect(page.locator("tbody tr")).to_have_count(2)
     await press(page, "Pause default")
@@ -79,12 +73,14 @@ async def test_an_operator_sees_what_waits_and_steers_it(world, page):
     await expect(page.locator("tbody tr")).to_have_count(50)
     await press(page, "Next page")
     await expect(page.locator("tbody tr")).to_have_count(10)
+    await press(page, "Previous page")
+    await expect(page.locator("tbody tr")).to_have_count(50)
 
     for key, verb, confirm, last in [
         ("7", "Cancel", "Cancel messages", "cancelled"),
         ("8", "Flush", "Send now", "sent"),
     ]:
-        await page.get_by_role("searchbox").fill(key)
+        await page.get_by_label("Find a key").fill(key)
         await page.keyboard.press("Enter")
         await expect(page.get_by_role("heading", name=f"Key {key}")).to_be_visible()
         await press(page, verb)
@@ -99,9 +95,10 @@ async def test_an_operator_sees_what_waits_and_steers_it(world, page):
     assert await page.locator("html").evaluate("root => root.scrollWidth") <= 375
 
     replica.kill()
-    await expect(page.get_by_role("alert")).to_contain_text("the replica does not answer")
+    await expect(page.locator("#trouble")).to_contain_text("the replica does not answer")
 
 
+@in_each_browser
 async def test_dead_letters_stay_text_and_can_be_mended_replayed_and_purged(world, page):
     await signed_in(world, page)
     body = f"<script>alert(1)</script>{MARKUP}\x1b[2J\u202e"
@@ -117,7 +114,7 @@ async def test_dead_letters_stay_text_and_can_be_mended_replayed_and_purged(worl
     await press(page, re.compile("View dead letter"))
     await expect(page.locator("dialog pre")).to_have_text(json.dumps(body)[1:-1].replace('\\"', '"'))
     await expect(page.locator("dialog dt").filter(has_text=MARKUP)).to_be_visible()
-    assert not await page.locator("body > :not(header) :is(img, b, i, script)").count()
+    assert not await page.locator(":is(main, dialog) :is(img, b, i, script)").count()
 
     await page.get_by_label("Mend attributes").fill("delay = 0\n-message-type")
     await press(page, "Replay")

@@ -26,7 +26,7 @@ export const deadLetters = {
     const bulk = (label, kind, work) => action(context, label, () => onMatching(filterOf(context), work), { class: kind, off });
     return row(
       html("h1", {}, "Dead letters"),
-      filterField(context, "reason", "Filter by reason"),
+      context.may("show_dead_letter") && filterField(context, "reason", "Filter by reason"),
       routeChooser(context),
       context.may(PURGE) && bulk("Purge matching", "danger", purge),
       context.may(REPLAY) && bulk("Replay matching", "primary", replayAll),
@@ -100,7 +100,7 @@ function purge(selection, count, named) {
 
 async function inspect({ may }, id) {
   const letter = await get(`dead-letters/${id}`);
-  const [attributes, replays] = [Object.entries(letter.attributes ?? {}).sort(), may(REPLAY) && !letter.cancelled];
+  const [attributes, replays] = [Object.entries(letter.attributes).sort(), may(REPLAY) && !letter.cancelled];
   const content = [
     notice("bad", reasonOf(letter)),
     letter.cancelled && notice("warn", "Its key was cancelled, so it cannot be replayed."),
@@ -113,7 +113,7 @@ async function inspect({ may }, id) {
       ["Ordering key", letter.ordering_key || null],
     ]),
     attributes.length > 0 && [html("h2", {}, "Attributes"), facts(attributes)],
-    letter.data_base64 == null ? muted("Your role does not show bodies or attributes.") : body(letter.data_base64, `dead-letter-${id}`),
+    body(letter.data_base64, `dead-letter-${id}`),
     replays && mendField(),
   ];
   const purging = ["Purge", "danger", () => purge({ ids: [id] }, 1, facts([["Id", `${id}`]]))];

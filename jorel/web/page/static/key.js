@@ -45,6 +45,7 @@ function timeline(trace, withPipeline) {
   const named = (id) => (id === trace.id ? text(id) : keyLink({ key_id: id }));
   const entry = ({ at, outcome, pipeline, route, detail, due, key_id, from_key_id, message_type: type, message_id: id }, key) => {
     const moved = outcome === "rekeyed" || outcome === "windowed";
+    const [, verb, who] = outcome === "control" ? detail.match(/^(.*?)(?: by (.*))?$/s) : [];
     const told = outcome === "sent" ? ["to ", text(shortName(detail))] : detail && outcome !== "control" && text(detail);
     const said = [
       moved ? ["from ", named(from_key_id), outcome === "rekeyed" ? " to " : " into the window of ", named(key_id)] : told,
@@ -53,12 +54,13 @@ function timeline(trace, withPipeline) {
       route && ["on route ", routeName(route)],
       type && type !== route && ["type ", text(type)],
       outcome === "received" && due && `due ${exact(due)}`,
-      muted(id === "operator" ? "by an operator" : ["message ", text(id)]),
+      who ? ["by ", text(who)] : id === "operator" && "by an operator",
+      id !== "operator" && muted("message ", text(id)),
     ].filter(Boolean);
     return html(
       "li",
       { key, class: TONES[outcome] ?? "muted" },
-      html("strong", {}, outcome === "control" ? text(detail) : outcome.replace("-", " ")),
+      html("strong", {}, verb ? text(verb) : outcome.replace("-", " ")),
       moment(at),
       html("span", {}, said.map((part, index) => [index > 0 && " · ", part])),
     );

@@ -25,10 +25,10 @@ export const overview = {
   },
   head(context) {
     const { level, summary, findings } = context.status.health;
-    const told = ({ kind, level, pipeline, detail }) =>
+    const told = ({ kind, level, pipeline, detail, error }) =>
       kind === "paused" && pipeline === context.pipeline.name // its row says so
         ? null
-        : notice(level === "ok" ? "muted" : level, text(detail), elsewhere(context, pipeline));
+        : notice(level === "ok" ? "muted" : level, text(detail), error && [": ", text(error)], elsewhere(context, pipeline));
     return [
       row(context.stale ? html("h1", {}, "Health unknown") : html("h1", { class: TONES[level] }, summary), routeChooser(context)),
       html("div", { class: "stack" }, findings.map(told)),
