@@ -120,7 +120,7 @@ class Story:
         ended = {_message(each) for each in self.events if each.outcome in _ENDS}
         unended = {route for route, _ in messages - ended}
         self.waits += [each for each in waits if (each.route, each.message_id) in ids and each.topic]
-        self.waits += [each for each in waits if each.route in unended and not each.topic]
+        self.waits += [each for each in waits if each.route in unended and not each.topic and each not in self.waits]
         deaths = {(each.at, each.route) for each in events if each.outcome in (Outcome.DEAD, Outcome.EXPIRED)}
         self.letters += [each for each in letters if (each.created, each.route) in deaths]
         return events

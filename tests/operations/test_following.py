@@ -17,11 +17,12 @@ def rekey(value):
 
 
 def by_tenant(reducer="collect", **more):
-    return {"window": {"key": "attributes.tenant", "type": "session", "size": "5s", "reducer": reducer} | more}
+    settings = {"key": "attributes.tenant", "type": "session", "size": "5s", "reducer": reducer} | more
+    return {"window": {name: value for name, value in settings.items() if value}}
 
 
 def steps(*each):
-    return pipeline({"topic-name": "out", "steps": [*each, SEND]})
+    return pipeline({"steps": [*each, SEND]})
 
 
 async def told(api, key_id, **query):

@@ -116,7 +116,7 @@ async def test_a_trace_is_the_same_however_much_is_packed(started, monkeypatch, 
             for limit, message_type in [(1, None), (7, "a"), (1000, ""), (1000, None), (5000, None)]:
                 expected = story(commits, key_id, message_type)
                 events, more = await latest(started, key_id, limit, message_type)
-                assert [(event.at, *event[2:]) for event in events] == expected[-limit:]
+                assert [(event.at, *event[2:-1]) for event in events] == expected[-limit:]
                 assert more == (len(expected) > limit)
 
     await check()

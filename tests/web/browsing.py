@@ -1,8 +1,14 @@
 """Using the page as a person does, and coming between it and its replica."""
 
+import shutil
+
 import pytest
 
-in_each_browser = pytest.mark.parametrize("browser_name", ["chromium", "firefox"])
+
+def program_named(*names):
+    """Skips the test if there is none."""
+    program = next(filter(None, map(shutil.which, names)), None)
+    return program or pytest.skip(f"{names[0]} is not on PATH; scripts/install_browser.sh installs it")
 
 
 def button(page, name):

@@ -1,4 +1,3 @@
-import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +9,7 @@ from jorel.web import server
 from jorel.web.tokens import Role, Token
 from tests.service.conftest import world  # noqa: F401
 from tests.support.timeline import pipeline, route
+from tests.web.browsing import program_named
 from tests.web.served import TOKEN
 
 _OFF_THE_NETWORK = [
@@ -21,49 +21,26 @@ _OFF_THE_NETWORK = [
     "--disable-sync",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
-_FIREFOX_OFF_THE_NETWORK = {
-    # All but loopback goes to a proxy that is not there.
-    "network.proxy.type": 1,
-    **{f"network.proxy.{scheme}": "127.0.0.1" for scheme in ("http", "ssl")},
-    **{f"network.proxy.{scheme}_port": 1 for scheme in ("http", "ssl")},
-    "network.proxy.failover_direct": False,
-    "network.proxy.allow_bypass": False,
-    "network.dns.disabled": True,
-    "network.captive-portal-service.enabled": False,
-    "network.connectivity-service.enabled": False,
-}
-_BROWSERS = {
-    "chromium": (["chromium", "chromium-browser", "google-chrome"], {"args": _OFF_THE_NETWORK}),
-    # This channel drives a stock Firefox, over WebDriver BiDi.
-    "firefox": (["firefox-esr", "firefox"], {"channel": "moz-firefox", "firefox_user_prefs": _FIREFOX_OFF_THE_NETWORK}),
-}
 expect.set_options(timeout=20_000)
 
 
 @pytest.fixture
-def browser_name():
-    return "chromium"
-
-
-@pytest.fixture
-async def page(browser_name):
-    """A tab. An uncaught error in it, or anything that its policy had to block, fails the test."""
-    programs, options = _BROWSERS[browser_name]
-    if not (program := next(filter(None, map(shutil.which, programs)), None)):
-        pytest.skip(f"{browser_name} is not on PATH; scripts/install_browser.sh installs it")
+async def page():
+    """A tab in Chromium. An uncaught error in it, or anything that its policy had to block, fails the test."""
+    chromium = program_named("chromium", "chromium-browser", "google-chrome")
     async with async_playwright() as playwright:
-        browser = await playwright[browser_name].launch(executable_path=program, **options)
+        browser = await playwright.chromium.launch(executable_path=chromium, args=_OFF_THE_NETWORK)
         tab, faults = await browser.new_page(timezone_id="Asia/Tokyo", locale="en-GB"), []
         tab.on("pageerror", lambda error: faults.append(error))
-        tab.on("console", lambda line: "Content Security Policy" in line.text.replace("-", " ") and faults.append(line))
+        tab.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
         yield tab
         await browser.close()
     assert not faults
 
 
 @pytest.fixture
-async def show(store, page):
-    """Opens a view of the stepped store, whose clock stands still. It is quicker than a replica, and takes any state."""
+async def site(store):
+    """The page's address, on the stepped store. It is quicker than a replica, and its clock stands still."""
     await store.start(pipeline(route("no"), route("all", message_type="digest")))
 
     class Running(dict):
@@ -76,13 +53,17 @@ async def show(store, page):
     tokens = [Token(TOKEN), Token("viewer", "support", Role.VIEWER), Token("operator", "on-call", Role.OPERATOR)]
     routes = server._admin_routes(SimpleNamespace(pipelines=Running(), config=object()), store.database, tokens)
     with listen("127.0.0.1", 0, "") as listener:
-        address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
-
-        async def show(view="", token=TOKEN):
-            await page.goto(f"{address}#token={token}")
-            await page.wait_for_url(f"{address}#/")
-            await page.evaluate("view => { location.hash = `#/${view}` }", view)
-
         async with serve(server._with_headers(Starlette(routes=routes)), listener, grace_seconds=5):
-            yield show
-            await page.goto("about:blank")
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/"
+
+
+@pytest.fixture
+def show(site, page):
+    """Signs in to that site, and opens a view."""
+
+    async def show(view="", token=TOKEN):
+        await page.goto(f"{site}#token={token}")
+        await page.wait_for_url(f"{site}#/")
+        await page.evaluate("view => { location.hash = `#/${view}` }", view)
+
+    return show

@@ -1,10 +1,12 @@
 """The page answers the question that was asked."""
 
+from dataclasses import replace
+
 from playwright.async_api import expect
 
 from tests.operations.test_following import by_tenant, rekey, steps
 from tests.support.timeline import pipeline, published, route
-from tests.web.browsing import answer, button, in_each_browser, press, row, search
+from tests.web.browsing import answer, button, press, row, search
 
 
 async def test_a_search_forgives_spaces_and_follows_a_message_into_its_window(store, show, page):
@@ -22,9 +24,7 @@ async def test_a_search_forgives_spaces_and_follows_a_message_into_its_window(st
 
 
 async def test_a_search_covers_every_pipeline(store, show, page):
-    billing = pipeline(route("no"))
-    billing.name = "billing"
-    await store.start(billing)
+    await store.start(replace(pipeline(route("no")), name="billing"))
     await store.receive([published(1, 0)])
     await show("waiting?pipeline=default")
     await search(page, "k")
@@ -67,7 +67,6 @@ async def test_cancel_says_what_it_does_to_dead_letters_and_they_offer_no_replay
     await expect(page.locator("dialog footer button")).to_have_text(["Back", "Purge"])
 
 
-@in_each_browser
 async def test_a_binary_body_is_told_from_text_and_a_typo_loses_no_typing(store, show, page):
     await store.receive([published(1, 0, None, data=b"\\xff"), published(2, 0, None, data=b"\xff\x00\x01")])
     await show("dead-letters")

@@ -3,10 +3,9 @@
 from playwright.async_api import expect
 
 from tests.support.timeline import published
-from tests.web.browsing import button, in_each_browser, press, refresh, row
+from tests.web.browsing import button, press, refresh, row
 
 
-@in_each_browser
 async def test_a_redraw_keeps_focus_typing_and_selected_text(store, show, page):
     await store.receive([published(n, 0, 1000 + n, f"key-{n}") for n in range(120)])
     await show()

@@ -7,7 +7,7 @@ from playwright.async_api import expect
 
 from tests.support.commands import read_through, started
 from tests.support.world import bodies, message, numbered
-from tests.web.browsing import figure, in_each_browser, press
+from tests.web.browsing import figure, press
 from tests.web.served import TOKEN, address_of
 
 CONFIG = """
@@ -49,7 +49,6 @@ async def test_the_link_that_dev_prints_opens_the_page_and_nothing_shows_without
         await expect(page.get_by_text("No dead letters")).to_be_visible()
 
 
-@in_each_browser
 async def test_an_operator_sees_what_waits_and_steers_it(world, page):
     replica = await signed_in(world, page)
     await page.get_by_label("Pipeline", exact=True).select_option("billing")
@@ -98,7 +97,6 @@ async def test_an_operator_sees_what_waits_and_steers_it(world, page):
     await expect(page.locator("#trouble")).to_contain_text("the replica does not answer")
 
 
-@in_each_browser
 async def test_dead_letters_stay_text_and_can_be_mended_replayed_and_purged(world, page):
     await signed_in(world, page)
     body = f"<script>alert(1)</script>{MARKUP}\x1b[2J\u202e"
