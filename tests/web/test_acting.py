@@ -17,11 +17,12 @@ async def open_dead_letters(world, page, *letters):
     await world.send(*letters)
     await page.get_by_role("link", name="Dead letters").click()
     await expect(page.locator("tbody tr")).to_have_count(len(letters))
+    await expect(page.locator("nav .count")).to_have_text(str(len(letters)))
 
 
 async def second_click(page, name):
     """The second half of a double click, which lands on whatever the first half brought under the pointer."""
-    await page.get_by_role("button", name=name, exact=True).hover()
+    await page.get_by_role("button", name=name, exact=True).last.hover()
     await page.mouse.down(click_count=2)
     await page.mouse.up(click_count=2)
 
@@ -53,10 +54,11 @@ async def test_a_double_click_acts_once(world, page):
     page.on("request", lambda request: request.method == "POST" and posted.append(request.url.rpartition("/")[2]))
     await page.get_by_role("button", name="View dead letter").click()
     await press(page, "Purge")
-    await expect(page.locator("dialog h1")).to_have_text("Purge 1 dead letter?")
+    await expect(page.locator("dialog h1").last).to_have_text("Purge 1 dead letter?")
     await second_click(page, "Purge")
-    await expect(page.locator("dialog")).to_be_visible()
-    await press(page, "Back")
+    for still_open in (2, 1):
+        await expect(page.locator("dialog")).to_have_count(still_open)
+        await press(page, "Back")
 
     await page.get_by_role("link", name="Overview").click()
     await press(page, "Pause default")
