@@ -7,7 +7,19 @@ from typing import Annotated
 
 import typer
 
-from jorel.cli import audit, configuration, dead_letters, dev, operations, pipelines, service, traffic, transfer, trying
+from jorel.cli import (
+    audit,
+    configuration,
+    dead_letters,
+    dev,
+    operations,
+    pipelines,
+    selecting,
+    service,
+    traffic,
+    transfer,
+    trying,
+)
 from jorel.cli.help import Listing
 from jorel.cli.terminal import printable
 from jorel.errors import JorelError
@@ -28,6 +40,7 @@ app.add_typer(dev.commands)
 app.add_typer(traffic.commands)
 app.add_typer(transfer.commands)
 app.add_typer(operations.commands)
+app.add_typer(selecting.commands)
 app.add_typer(audit.commands)
 app.add_typer(dead_letters.commands, name="dead-letters", cls=Listing)
 app.add_typer(pipelines.commands, name="pipelines", cls=Listing)

@@ -3,13 +3,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jorel.cli.options import DEFAULT_CONFIG, AsJson, ConfigPath, InPipeline, OnRoute, Yes
-from jorel.cli.stored import PAGE, confirm, refusing_bad_input, scope_of, with_database
+from jorel.cli.options import DEFAULT_CONFIG, AsJson, ConfigPath, DueAfter, DueBefore, InPipeline, OnRoute, Where, Yes
+from jorel.cli.stored import PAGE, Selected, confirm, refusing_bad_input, tell_unevaluated, with_database, with_progress
 from jorel.cli.terminal import counted, parse_attributes, print_json, print_table, printable
 from jorel.errors import JorelError
 
 if TYPE_CHECKING:
-    from jorel.operations.dead_letters import DeadLetterView, Replayed, Selection
+    from jorel.operations.dead_letters import DeadLetterView, Purged, Replayed, Selection
     from jorel.store.db.connections import Database
 
 commands = typer.Typer(help="List, show, replay or purge messages that could not go on.", no_args_is_help=True)
@@ -21,6 +21,9 @@ Everything = Annotated[bool, typer.Option("--all", help="Every dead letter.")]
 
 @commands.command("list")
 def list_(
+    where: Where = None,
+    due_after: DueAfter = None,
+    due_before: DueBefore = None,
     route: OnRoute = None,
     reason: Reason = None,
     pipeline: InPipeline = None,
@@ -34,10 +37,12 @@ def list_(
     async def work(database: Database) -> tuple[list[DeadLetterView], str | None]:
         letters: list[DeadLetterView] = []
         cursor: str | None = str(after)
+        fields, unevaluated = await Selected(where, due_after, due_before, route, pipeline).fields(database), 0
         while cursor and (room := min(limit - len(letters), PAGE)):
-            query = PageQuery(pipeline=pipeline, route=route, reason=reason, limit=room, cursor=int(cursor))
+            query = PageQuery(**fields, reason=reason, limit=room, cursor=int(cursor))
             found = await page(database, query)
-            letters, cursor = letters + found.items, found.next
+            letters, cursor, unevaluated = letters + found.items, found.next, unevaluated + found.unevaluated
+        tell_unevaluated(unevaluated)
         return letters, cursor
 
     letters, more = with_database(work)
@@ -58,7 +63,7 @@ def list_(
     else:
         print("No dead letters.")
     if more:
-        typer.echo(f"There are more: go on with --after {letters[-1].id}.", err=True)
+        typer.echo(f"There are more: go on with --after {more}.", err=True)
 
 
 @commands.command()
@@ -79,6 +84,9 @@ def show(letter_id: Annotated[int, typer.Argument(metavar="ID")], as_json: AsJso
 @commands.command()
 def replay(
     ids: Ids = None,
+    where: Where = None,
+    due_after: DueAfter = None,
+    due_before: DueBefore = None,
     route: OnRoute = None,
     reason: Reason = None,
     pipeline: InPipeline = None,
@@ -91,27 +99,18 @@ def replay(
     config: ConfigPath = DEFAULT_CONFIG,
 ) -> None:
     """Run inputs through today's config again, and send outputs to their topic again."""
-    from rich.console import Console
-    from rich.progress import Progress
-
     from jorel.config import load_config
     from jorel.operations import dead_letters
     from jorel.operations.pipelines import finder
 
+    selected = _meant(Selected(where, due_after, due_before, route, pipeline), ids, reason, everything)
     with refusing_bad_input():
-        which = _selection(ids, pipeline, route, reason, everything)
         mend = dead_letters.Mend(set=parse_attributes(set_ or ()), unset=unset or [])
 
     async def work(database: Database) -> Replayed:
-        agreed, total = await _agreed(database, which, "Replay", yes)
-        done = dead_letters.Replayed()
-        console = Console(stderr=True)
-        with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-            task = progress.add_task("Replaying", total=total)
-            pipeline_named = await finder(database, cache(lambda: load_config(config)))
-            async for done in dead_letters.replay(database, agreed, mend, pipeline_named):
-                progress.update(task, completed=done.replayed + done.dead_again + done.cancelled)
-        return done
+        agreed, total = await _agreed(database, selected, ids, reason, "Replay", yes)
+        steps = dead_letters.replay(database, agreed, mend, await finder(database, cache(lambda: load_config(config))))
+        return await with_progress("Replaying", steps, lambda at: at.replayed + at.dead_again + at.cancelled, total)
 
     done = with_database(work)
     print(f"Replayed {done.replayed:,}." + f" Left {done.cancelled:,} whose key was cancelled." * bool(done.cancelled))
@@ -122,6 +121,9 @@ def replay(
 @commands.command()
 def purge(
     ids: Ids = None,
+    where: Where = None,
+    due_after: DueAfter = None,
+    due_before: DueBefore = None,
     route: OnRoute = None,
     reason: Reason = None,
     pipeline: InPipeline = None,
@@ -131,34 +133,33 @@ def purge(
     """Delete dead letters for good."""
     from jorel.operations import dead_letters
 
-    with refusing_bad_input():
-        which = _selection(ids, pipeline, route, reason, everything)
+    selected = _meant(Selected(where, due_after, due_before, route, pipeline), ids, reason, everything)
 
-    async def work(database: Database) -> int:
-        agreed, _ = await _agreed(database, which, "Delete", yes)
-        return await dead_letters.purge(database, agreed)
+    async def work(database: Database) -> Purged:
+        agreed, total = await _agreed(database, selected, ids, reason, "Delete", yes)
+        return await with_progress("Purging", dead_letters.purge(database, agreed), lambda at: at.purged, total)
 
-    print(f"Purged {with_database(work):,}.")
-
-
-def _selection(
-    ids: list[int] | None, pipeline: str | None, route: str | None, reason: str | None, everything: bool
-) -> Selection:
-    from jorel.operations.dead_letters import Selection
-
-    if not (ids or pipeline or route is not None or reason or everything):
-        raise JorelError("say which dead letters: give ids, --route, --reason, --pipeline or --all")
-    return Selection(ids=ids or [], pipeline=pipeline, route=route, reason=reason, all=everything)
+    print(f"Purged {with_database(work).purged:,}.")
 
 
-async def _agreed(database: Database, which: Selection, verb: str, yes: bool) -> tuple[Selection, int]:
+def _meant(selected: Selected, ids: list[int] | None, reason: str | None, everything: bool) -> Selected:
+    if not (ids or reason or everything or selected.pipeline or selected.route is not None or selected.picks_messages):
+        raise JorelError("say which dead letters: give ids, --where, a time, --route, --reason, --pipeline or --all")
+    return selected
+
+
+async def _agreed(
+    database: Database, selected: Selected, ids: list[int] | None, reason: str | None, verb: str, yes: bool
+) -> tuple[Selection, int]:
     """The selection, held to what is there now, and its size. It asks first, unless the user named each one."""
-    from jorel.operations.dead_letters import count
+    from jorel.operations.dead_letters import Selection, count
 
-    found = await count(database, which)
-    if which.ids:
+    which = Selection(**await selected.fields(database), ids=ids or [], reason=reason, all=True)
+    found = await with_progress("Counting", count(database, which), lambda at: at.count, None)
+    tell_unevaluated(found.unevaluated)
+    if ids:
         return which, found.count
     if found.count:
-        reason = f" whose reason holds {which.reason!r}" if which.reason else ""
-        confirm(f"{verb} {counted(found.count, 'dead letter')}{reason} {scope_of(which.pipeline, which.route)}?", yes)
+        holding = f" whose reason holds {reason!r}" if reason else ""
+        confirm(f"{verb} {counted(found.count, 'dead letter')}{holding} {selected.in_words()}?", yes)
     return which.model_copy(update={"as_of": found.as_of}), found.count

@@ -9,7 +9,7 @@ _HEADINGS = {
     "Write and test a config": ["check", "test", "try", "schema"],
     "Run it": ["run", "dev", "demo", "setup", "migrate"],
     "Send and receive": ["publish", "receive", "load"],
-    "See what it holds": ["status", "waiting", "trace", "audit"],
+    "See what it holds": ["status", "waiting", "export", "trace", "audit"],
     "Act on what it holds": ["cancel", "flush", "erase", "pause", "resume", "reroute", "dead-letters", "pipelines"],
     "Move its data": ["backup", "restore", "import-original"],
 }

@@ -4,20 +4,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jorel.cli.options import AsJson, InPipeline, OnRoute, Yes
+from jorel.cli.options import AsJson, InPipeline, OnRoute, Type, Yes
 from jorel.cli.stored import PAGE, confirm, scope_of, with_database
 from jorel.cli.terminal import counted, print_json
-from jorel.errors import JorelError
 
 if TYPE_CHECKING:
     from jorel.operations.routes import Rerouted
-    from jorel.operations.waiting import Waiting
     from jorel.store.db.connections import Database
 
 commands = typer.Typer()
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="The aggregation-id.")]
-Type = Annotated[str | None, typer.Option("--type", "-t", help='The message-type, or "" for messages with none.')]
 Route = Annotated[str, typer.Argument(metavar="ROUTE", help="The route's name.")]
 
 
@@ -33,41 +30,6 @@ def status(pipeline: InPipeline = None, as_json: AsJson = False) -> None:
         print_json([each.model_dump(mode="json") | pipelines[each.pipeline] for each in found.routes])
     else:
         reports.status(found)
-
-
-@commands.command()
-def waiting(
-    route: OnRoute = None,
-    pipeline: InPipeline = None,
-    windows: Annotated[bool, typer.Option("--windows", help="Only open windows.")] = False,
-    limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 1000,
-    cursor: Annotated[str | None, typer.Option(help="Go on from where an earlier list stopped.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """List waiting messages, soonest first, and then open windows."""
-    from jorel.cli import reports
-    from jorel.operations.waiting import WaitingQuery, waiting
-
-    async def work(database: Database) -> tuple[list[Waiting], str | None]:
-        items: list[Waiting] = []
-        after = cursor
-        while True:
-            room = min(limit - len(items), PAGE)
-            query = WaitingQuery(
-                pipeline=pipeline, route=route, only="windows" if windows else None, limit=room, cursor=after
-            )
-            page = await waiting(database, query)
-            items, after = items + page.items, page.next
-            if not after or len(items) >= limit:
-                return items, after
-
-    items, more = with_database(work)
-    if as_json:
-        print_json([each.model_dump(mode="json") for each in items])
-    else:
-        reports.waiting(items)
-    if more:
-        typer.echo(f"There are more: go on with --cursor {more}", err=True)
 
 
 @commands.command()
@@ -95,44 +57,6 @@ def trace(
         reports.trace(story)
     if story.truncated:
         typer.echo("This key has more than is shown.", err=True)
-
-
-@commands.command()
-def cancel(key_id: Id, message_type: Type = None, pipeline: InPipeline = None, as_json: AsJson = False) -> None:
-    """Drop a key's waiting messages."""
-    from jorel.cli import reports
-    from jorel.operations import controls
-    from jorel.operations.inputs import KeyName
-
-    done = with_database(
-        lambda database: controls.cancel(database, KeyName(id=key_id, type=message_type, pipeline=pipeline))
-    )
-    print_json(done.model_dump(mode="json")) if as_json else reports.cancelled(done)
-
-
-@commands.command()
-def flush(
-    key_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="The aggregation-id.")] = None,
-    message_type: Type = None,
-    route: Annotated[str | None, typer.Option(help="Fire all of this route's windows instead.")] = None,
-    pipeline: InPipeline = None,
-    as_json: AsJson = False,
-) -> None:
-    """Send a key's waiting messages now, or fire all of a route's windows."""
-    from jorel.cli import reports
-    from jorel.operations import controls, routes
-    from jorel.operations.inputs import KeyName, RouteName
-
-    if key_id is not None and route is None:
-        done = with_database(
-            lambda database: controls.flush(database, KeyName(id=key_id, type=message_type, pipeline=pipeline))
-        )
-        print_json(done.model_dump(mode="json")) if as_json else reports.flushed(done)
-    elif route is not None and key_id is None and message_type is None:
-        fired = with_database(lambda database: routes.flush(database, RouteName(route=route, pipeline=pipeline)))
-        print_json(fired.model_dump(mode="json")) if as_json else reports.route_flushed(fired)
-    else:
-        raise JorelError("flush takes either an ID, with --type if need be, or --route")
 
 
 @commands.command()

@@ -12,3 +12,8 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 InPipeline = Annotated[str | None, typer.Option("--pipeline", "-p", help="Only this pipeline.")]
 OnRoute = Annotated[str | None, typer.Option("--route", help="Only this route.")]
+Where = Annotated[str | None, typer.Option("--where", metavar="CEL", help="Only messages for which this holds.")]
+_TIME = "a time with an offset, or a duration from now."
+DueAfter = Annotated[str | None, typer.Option("--due-after", metavar="TIME", help=f"Only those due from {_TIME}")]
+DueBefore = Annotated[str | None, typer.Option("--due-before", metavar="TIME", help=f"Only those due before {_TIME}")]
+Type = Annotated[str | None, typer.Option("--type", "-t", help='The message-type, or "" for messages with none.')]

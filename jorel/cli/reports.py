@@ -8,6 +8,7 @@ from jorel.cli.terminal import counted, print_table, printable
 from jorel.core.times import SECOND, format_duration
 
 if TYPE_CHECKING:
+    from jorel.operations.bulk import Swept, Tally
     from jorel.operations.controls import Cancelled, Controlled, Flushed
     from jorel.operations.routes import Paused, Rerouted, RouteFlushed
     from jorel.operations.status import Status
@@ -67,7 +68,7 @@ def _warnings(found: Status) -> Iterator[str]:
         yield f"A transaction has been open for {_span(found.oldest_transaction_seconds)}, which holds up vacuum."
 
 
-def waiting(items: Sequence[Waiting]) -> None:
+def waiting(items: Sequence[Waiting], bodies: bool = False) -> None:
     rows = [
         (
             each.pipeline,
@@ -79,10 +80,12 @@ def waiting(items: Sequence[Waiting]) -> None:
             _key_id(each),
             each.message_id,
             f"{each.size:,}",
+            *[each.data] * bodies,
         )
         for each in items
     ]
-    _table(["due", "state", "route", "topic", "type", "id", "message", "bytes"], rows, "Nothing is waiting.")
+    columns = ["due", "state", "route", "topic", "type", "id", "message", "bytes", *["body"] * bodies]
+    _table(columns, rows, "Nothing is waiting.")
 
 
 def _key_id(item: Waiting) -> str | None:
@@ -120,9 +123,7 @@ def trace(story: Trace) -> None:
 
 
 def cancelled(done: Cancelled) -> None:
-    lines = [f"Cancelled {_reached(done)}."]
-    if done.in_flight:
-        lines.append(f"Too late for {done.in_flight:,} in flight: a publish may land, but is not retried.")
+    lines = [f"Cancelled {_reached(done)}.", *_too_late_for(done.in_flight)]
     if done.last_sent:
         lines.append(f"{'An earlier one was' if done.caught else 'Too late:'} already sent at {_time(done.last_sent)}.")
     if done.dead_letters:
@@ -132,6 +133,25 @@ def cancelled(done: Cancelled) -> None:
 
 def flushed(done: Flushed) -> None:
     _say(f"Flushed {_reached(done)}.", *map(_still_paused, done.paused_routes), *_left_alone(done))
+
+
+def tallied(tally: Tally) -> str:
+    parts = [f"{tally.in_windows:,} in windows"] * bool(tally.in_windows)
+    parts += [counted(tally.dead_letters, "dead letter")] * bool(tally.dead_letters)
+    return counted(tally.count, "message") + f" ({', '.join(parts)})" * bool(parts)
+
+
+def swept(verb: str, done: Swept) -> None:
+    lines = [f"{verb} {tallied(done)}.", *map(_still_paused, done.paused_routes), *_too_late_for(done.in_flight)]
+    if done.left:
+        lines.append(f"Left {done.left:,} that came or changed meanwhile: run this again.")
+    if done.out_of_reach:
+        lines += ["It cannot reach:", *(f"  {each}" for each in done.out_of_reach)]
+    _say(*lines)
+
+
+def _too_late_for(in_flight: int) -> list[str]:
+    return [f"Too late for {in_flight:,} in flight: a publish may land, but is not retried."] * bool(in_flight)
 
 
 def route_flushed(done: RouteFlushed) -> None:

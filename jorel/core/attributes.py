@@ -32,7 +32,8 @@ def own_due(message: Message | Envelope) -> int | None:
     """The later of the message's `delay` and `deliver-at`."""
     attributes, published, due = message.attributes, message.publish_time, None
     if DELAY in attributes:
-        due = _read(DELAY, attributes[DELAY], parse_duration, published, published)
+        since = (type(message) is Envelope and message.delay_from) or published
+        due = _read(DELAY, attributes[DELAY], parse_duration, since, since)
     if DELIVER_AT in attributes:
         due = max(due or 0, _read(DELIVER_AT, attributes[DELIVER_AT], parse_instant, 0, published))
     return due if due is None or due > 0 else 0

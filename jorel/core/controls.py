@@ -50,8 +50,7 @@ def flush_windows(state: KeyState, route: str | None, position: bytes, now: int)
         if route in (None, queue.route) and max(queue.oldest, queue.flush) < position and queue.grouping != REPEATS
     ]
     for queue in queues:
-        queue.flush = position
-        queue.look_again(now)
+        queue.flush_at(position, now)
     return len(queues)
 
 

@@ -31,7 +31,7 @@ class Envelope(Struct, array_like=True, gc=False):
     due: int = 0
     key: bytes | None = None
     own_due: int | None = None  # its due time before any step changed that
-    delay_from: int = 0  # for a window's output, the time from which a delay step counts
+    delay_from: int = 0  # when a window's output starts a delay step, or a replayed input its mended `delay`
     due_after: int = 0  # its real due time, while it waits for a remote step and so is due at once
     # The rest are set only on a window's output.
     series: int | None = None  # shared by the outputs of one `last` window on one key

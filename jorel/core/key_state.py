@@ -161,7 +161,7 @@ class Queue(Struct, array_like=True, gc=False):
     oldest: bytes = b""  # the earliest position in it
     window: OpenWindow | None = None  # the one window that they all form, or None if only a sort can tell
     wake: int | None = None  # when the timer must next look at it
-    flush: bytes = b""  # the position of an operator's flush of the route
+    flush: bytes = b""  # the position of an operator's flush of the route, or of a member
     bounded: bool = False  # its windows fire when they are full, so it need not be reduced to stay small
     checked: bytes = b""  # no members before this position meet its step's `until`
 
@@ -169,6 +169,10 @@ class Queue(Struct, array_like=True, gc=False):
         """Leaves it to the timer to work out which windows the members form, once the watermark reaches `at`."""
         self.window = None
         self.wake = at if self.wake is None else min(self.wake, at)
+
+    def flush_at(self, position: bytes, now: int) -> None:
+        self.flush = position
+        self.look_again(now)
 
 
 class KeyState(Struct, array_like=True, gc=False):

@@ -65,7 +65,7 @@ def supersede(effects: Effects, stored: Iterable[WaitingOutput], now: int) -> Re
         stale: list[WaitingOutput] = []
         for series, contested in _contested(messages, rivals.keys()).items():
             new = [as_waiting(each, route, destination, each) for each in contested]
-            stale += _stale(rivals.get(series, []) + new, now)
+            stale += stale_among(rivals.get(series, []) + new, now)
         if stale:
             effects.note(Outcome.SUPERSEDED, route, stale)
             revision.removed += [output for output in stale if not isinstance(output.row, Envelope)]
@@ -88,7 +88,7 @@ def _contested(messages: list[Envelope], stored: Iterable[int | None]) -> dict[i
     return by_series
 
 
-def _stale(series: list[WaitingOutput], now: int) -> Iterator[WaitingOutput]:
+def stale_among(series: list[WaitingOutput], now: int) -> Iterator[WaitingOutput]:
     newer_due: int | None = None  # the earliest due time among the newer outputs that stay, and their order groups
     newer_groups: set[int | None] = set()
     for _, same_firing in groupby(sorted(series, key=_position, reverse=True), _position):

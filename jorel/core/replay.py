@@ -15,6 +15,11 @@ from jorel.core.steps.base import StepContext, isolated, run_steps
 from jorel.core.windows.step import WindowStep
 
 
+def with_new_delay(letter: DeadLetter, now: int) -> DeadLetter:
+    """A mended `delay` counts from the replay. The input keeps its position, so a cancel still reaches it."""
+    return replace(letter, envelope=replace(letter.envelope, delay_from=now)) if letter.stage is Stage.INPUT else letter
+
+
 def replay_effects(letters: Sequence[DeadLetter], pipeline: Callable[[], Pipeline], now: int) -> Effects:
     """Each goes on from where it failed, so that nothing before that point happens twice. Outputs need no config."""
     context = StepContext(now, replaying=True)
@@ -41,6 +46,9 @@ def replay_effects(letters: Sequence[DeadLetter], pipeline: Callable[[], Pipelin
             effects.dead.append(replace(letter, reason=reason))
     for routed in route_batch(pipeline(), inputs, StepContext(now, replaying=True)) if inputs else ():
         effects.add(routed.effects)
+    for letter in effects.dead:
+        if letter.stage is Stage.INPUT:  # the next replay has not mended it
+            letter.envelope = replace(letter.envelope, delay_from=0)
     # What is overdue falls due now, so that it does not expire for the time that it lay dead.
     for messages in effects.sends.values():
         messages[:] = [replace(message, due=max(message.due, now)) for message in messages]

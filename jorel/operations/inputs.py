@@ -55,6 +55,16 @@ class KeyName(Scope):
     """The message-type. An empty one means messages that have none."""
 
 
+class KeyNames(Scope):
+    ids: Annotated[list[Name], Field(min_length=1)]
+    """The aggregation-ids."""
+    type: Text | None = None
+    """The message-type of them all. An empty one means messages that have none."""
+
+    def each(self) -> list[KeyName]:
+        return [KeyName(pipeline=self.pipeline, id=each, type=self.type) for each in dict.fromkeys(self.ids)]
+
+
 def first_problem(errors: Sequence[Mapping[str, Any]]) -> str:
     """One line for a validation error, without the value, which may be huge or unprintable."""
     field = ".".join(ascii(part).strip("'")[:40] for part in errors[0]["loc"])

@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from datetime import datetime
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
@@ -47,6 +48,11 @@ def view(message: Envelope, *, with_body: bool) -> dict[str, object]:
         "attributes": message.attributes,
         "ordering_key": message.ordering_key,
         "size": len(message.data),
-        "data": message.data.decode(errors="backslashreplace") if with_body else None,
-        "data_base64": b64encode(message.data).decode() if with_body else None,
+        **body_of(message, with_body),
     }
+
+
+def body_of(message: Envelope, is_wanted: bool) -> dict[str, Any]:
+    if not is_wanted:
+        return {}
+    return {"data": message.data.decode(errors="backslashreplace"), "data_base64": b64encode(message.data).decode()}

@@ -29,6 +29,8 @@ class Conditions(NamedTuple):
     reason: str | None = None  # any part of it
     as_of: str | None = None  # a snapshot
     until: int = MAX_ID
+    start: int = 0  # the range of the times at which they were made
+    end: int = MAX_ID
 
 
 class LetterRow(NamedTuple):
@@ -127,6 +129,12 @@ async def remove(tx: Transaction, ids: list[int], *, cancelled_too: bool = False
     return len(rows)
 
 
+async def lock(tx: Transaction, ids: list[int]) -> set[int]:
+    """Returns those that are still there."""
+    rows = await tx.rows("SELECT id FROM dead_letters WHERE id = ANY (%s) ORDER BY id FOR UPDATE", bigints(ids))
+    return {letter_id for (letter_id,) in rows}
+
+
 async def references(tx: Transaction, ids: list[int]) -> dict[str, list[Reference]]:
     """By pipeline."""
     found = defaultdict(list)
@@ -192,7 +200,7 @@ async def count_cancellable(tx: Transaction, mark: Mark) -> int:
 
 def _where(which: Conditions) -> str:
     given = {
-        "id <= %(until)s": True,
+        "id <= %(until)s AND created >= %(start)s AND created < %(end)s": True,
         "id = ANY (%(ids)s)": bool(which.ids),
         "pipeline = %(pipeline)s": which.pipeline is not None,
         "route = %(route)s": which.route is not None,

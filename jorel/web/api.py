@@ -14,12 +14,14 @@ from jorel.core.pipeline import Pipeline
 from jorel.errors import JorelError
 from jorel.operations import audit, charts, controls, dead_letters, routes, status, trace, waiting
 from jorel.operations.inputs import Ambiguous, Input, KeyName, NotFound, RouteName, RouteScope, Scope, first_problem
+from jorel.operations.scan import last_of
 from jorel.operations.views import Count, View
 from jorel.store.db.connections import Database, Unavailable
 from jorel.store.dead_letters import MAX_ID
 from jorel.web.auth import Guard
 from jorel.web.pipeline_api import add_pipelines
 from jorel.web.roles import RoleRoute, least_role
+from jorel.web.selector_api import add_selecting
 from jorel.web.tokens import Token
 
 PREFIX = "/api/v1"
@@ -35,10 +37,6 @@ class Me(View):
     role: str
     may: list[str]
     """The ids of the operations that this role may call."""
-
-
-class Purged(View):
-    purged: int
 
 
 class Replay(dead_letters.Selection, dead_letters.Mend):
@@ -86,6 +84,7 @@ def create_api(
     _add_access(router, database)
     _add_questions(router, database)
     _add_actions(router, database)
+    add_selecting(router, database)
     _add_dead_letters(router, database, pipeline_named)
     if file:
         add_pipelines(router, database, file)
@@ -120,7 +119,7 @@ def _add_questions(router: APIRouter, database: Database) -> None:
 
     @router.get("/waiting")
     async def list_waiting(query: Annotated[waiting.WaitingQuery, Query()]) -> waiting.WaitingPage:
-        """Waiting outputs, soonest first, and then open windows."""
+        """Waiting outputs, soonest first, and then open windows or their members, soonest first."""
         return await waiting.waiting(database, query)
 
     @router.get("/trace")
@@ -172,21 +171,20 @@ def _add_dead_letters(router: APIRouter, database: Database, pipeline_named: Cal
         """Oldest first, without bodies."""
         return await dead_letters.page(database, query)
 
-    @router.get("/dead-letters/count")
-    async def count_dead_letters(query: Annotated[dead_letters.Filter, Query()]) -> Count:
+    @router.get("/dead-letters/count", response_model_exclude_none=True)
+    async def count_dead_letters(query: Annotated[dead_letters.Counting, Query()]) -> dead_letters.LetterCount:
         """How many a replay or a purge with this filter would take."""
-        return await dead_letters.count(database, query)
+        return await last_of(dead_letters.count(database, query), in_one_call=bool(query.where))
 
-    @router.post("/dead-letters/replay")
+    @router.post("/dead-letters/replay", response_model_exclude_none=True)
     async def replay_dead_letters(order: Replay) -> dead_letters.Replayed:
         """Runs inputs through today's config again, and sends outputs to their topic again."""
-        totals = [each async for each in dead_letters.replay(database, order, order, pipeline_named)]
-        return totals[-1] if totals else dead_letters.Replayed()
+        return await last_of(dead_letters.replay(database, order, order, pipeline_named), in_one_call=bool(order.where))
 
-    @router.post("/dead-letters/purge")
-    async def purge_dead_letters(which: dead_letters.Selection) -> Purged:
+    @router.post("/dead-letters/purge", response_model_exclude_none=True)
+    async def purge_dead_letters(which: dead_letters.Selection) -> dead_letters.Purged:
         """Deletes dead letters for good."""
-        return Purged(purged=await dead_letters.purge(database, which))
+        return await last_of(dead_letters.purge(database, which), in_one_call=bool(which.where))
 
     @router.get("/dead-letters/{id}")
     async def show_dead_letter(id: Annotated[int, Path(ge=1, le=MAX_ID)]) -> dead_letters.DeadLetterView:

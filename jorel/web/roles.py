@@ -16,7 +16,7 @@ _LEAST_ROLES = {
     **dict.fromkeys(
         [
             *("get_me", "get_status", "get_charts", "list_waiting", "trace_key", "list_audit", "count_reroute"),
-            *("list_dead_letters", "count_dead_letters"),
+            *("count_waiting", "list_dead_letters", "count_dead_letters"),
             *("list_pipelines", "graph_pipelines", "show_pipeline", "pipeline_history"),
         ],
         Role.VIEWER,
@@ -25,6 +25,7 @@ _LEAST_ROLES = {
         [
             *("show_dead_letter", "replay_dead_letters"),
             *("cancel_key", "flush_key", "flush_route", "pause_route", "resume_route"),
+            *("cancel_keys", "flush_keys", "cancel_selected", "flush_selected", "export_waiting"),
         ],
         Role.OPERATOR,
     ),

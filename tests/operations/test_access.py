@@ -32,10 +32,13 @@ tokens:
   on-call: {role: operator, token-env: ON_CALL_TOKEN}
 """
 FOR_VIEWERS = """
-me status charts waiting trace audit reroute/count dead-letters dead-letters/count
+me status charts waiting waiting/count trace audit reroute/count dead-letters dead-letters/count
 pipelines pipelines/graph pipelines/show pipelines/history
 """
-FOR_OPERATORS = "cancel flush flush-route pause resume dead-letters/{id} dead-letters/replay"
+FOR_OPERATORS = """
+cancel flush flush-route pause resume dead-letters/{id} dead-letters/replay
+cancel-keys flush-keys waiting/cancel waiting/flush waiting/export
+"""
 
 
 @pytest.fixture

@@ -153,6 +153,24 @@ def events_of(prefix: bytes, tags: bytes, stored: bytes) -> list[KeyEvent]:
         return []
     if not (own := set(_places(prefix[_TAG], tags)) & set(_places(prefix[_CHECK], body.checks))):
         return []
+    return _events(body, dict.fromkeys(own, prefix))
+
+
+def as_known(prefix: bytes) -> bytes:
+    """The prefix with zeros for the bytes that a block does not hold."""
+    return (b"\0" + prefix[_TAG] + prefix[_CHECK]).ljust(KEY_PREFIX_BYTES, b"\0")
+
+
+def all_events(block: Block) -> list[KeyEvent]:
+    """With their keys' prefixes `as_known`."""
+    if not (body := intact(_decode_body(block.body), None)):
+        return []
+    starts = range(0, len(block.tags), 3)
+    return _events(body, {n // 3: as_known(b"\0" + block.tags[n : n + 3] + body.checks[n : n + 3]) for n in starts})
+
+
+def _events(body: _Body, own: dict[int, bytes]) -> list[KeyEvent]:
+    """Takes the prefixes of the keys that are wanted, by their places."""
     ats, commits, keys = (
         list(accumulate(columns.from_planes(each, body.size)))
         for each in (body.at_steps, body.commit_steps, body.key_steps)
@@ -167,7 +185,7 @@ def events_of(prefix: bytes, tags: bytes, stored: bytes) -> list[KeyEvent]:
         published = ats[n] - ages[n]
         position = columns.of([published, lengths[n]])[:_HEAD_BYTES] + body.tails[starts[n] : starts[n + 1]]
         due = published + delays[n]
-        events.append(KeyEvent(ats[n], commits[n], outcome, route, detail, prefix + kind, position, due))
+        events.append(KeyEvent(ats[n], commits[n], outcome, route, detail, own[keys[n]] + kind, position, due))
     return events
 
 

@@ -11,7 +11,7 @@ from jorel.store.db.arrays import bigints, byteas, texts
 from jorel.store.db.codec import Damaged
 from jorel.store.db.connections import Transaction
 from jorel.store.db.wire import Row
-from jorel.store.history.blocks import packed
+from jorel.store.history.blocks import Block, packed
 from jorel.store.history.commits import Event, decode_events
 
 # A trace reads a row of every pack, so packs are large. Making one takes about three times its bytes in memory.
@@ -22,6 +22,7 @@ _READ_BYTES = 1_000_000
 _READ_ROWS = 500
 _WRITE_BLOCKS = 64
 
+LOCK = "hashtext('jorel packs'), hashtext(%s)"  # the advisory lock of one pipeline's packer
 _SHORT_WINDOW = MINUTE  # such events are gone before packing them would pay
 
 
@@ -54,7 +55,7 @@ async def pack(tx: Transaction, pipeline: Pipeline) -> bool:
     """Makes one pack if one is due and no other replica is at it, and says whether it did."""
     if tx.put_off is not None:  # the disk is full, and the blocks need room before the rows give theirs back
         return False
-    if not await tx.value("SELECT pg_try_advisory_xact_lock(hashtext('jorel packs'), hashtext(%s))", pipeline.name):
+    if not await tx.value(f"SELECT pg_try_advisory_xact_lock({LOCK})", pipeline.name):
         return False
     if (start := (await due(tx, [pipeline])).get(pipeline.name)) is None:
         return False
@@ -62,17 +63,21 @@ async def pack(tx: Transaction, pipeline: Pipeline) -> bool:
     damaged: list[Damaged] = []
     blocks = await tx.meanwhile(lambda: list(packed(_decoded(rows, damaged), size)))
     dead_letters.set_aside(tx, pipeline.name, "a row of key history", damaged)
+    await add_blocks(tx, pipeline.name, blocks)
+    return True
+
+
+async def add_blocks(tx: Transaction, pipeline: str, blocks: Sequence[Block]) -> None:
     for some in batched(blocks, _WRITE_BLOCKS, strict=False):
         shards, ats, tags, bodies = zip(*some, strict=True)
         await tx.execute(
             "INSERT INTO event_blocks (pipeline, shard, at, tags, body) SELECT %s, * FROM unnest(%s, %s, %s, %s)",
-            pipeline.name,
+            pipeline,
             bigints(shards),
             bigints(ats),
             byteas(tags),
             byteas(bodies),
         )
-    return True
 
 
 async def _take(tx: Transaction, pipeline: str, start: int, end: int) -> tuple[deque[Row], int]:

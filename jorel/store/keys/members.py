@@ -10,6 +10,7 @@ from jorel.store.db.arrays import bigints, byteas, tids
 from jorel.store.db.codec import Damaged, decode_member, encode
 from jorel.store.db.connections import Transaction
 from jorel.store.stats import Gauge, Stats
+from jorel.store.stored import Place
 
 Addresses = dict[QueueName, list[bytes]]  # of the rows that were read, in order
 
@@ -73,6 +74,32 @@ async def set_orphans_aside(tx: Transaction, pipeline: str, keys: list[bytes]) -
         by_key[key].append(Damaged(stored, error))
     for key, rows in by_key.items():
         dead_letters.set_aside(tx, pipeline, "a window's member", rows, key=key)
+
+
+async def delete(tx: Transaction, places: Sequence[Place]) -> set[int]:
+    """Returns the arrival numbers of those that were still there. The caller mends their queues."""
+    rows = await tx.rows(
+        """
+        DELETE FROM members WHERE ctid = ANY (ARRAY(
+            SELECT (
+                SELECT ctid FROM members
+                WHERE key = named.key AND queue = named.queue AND rank = named.rank AND arrival = named.arrival
+            ) FROM unnest(%s, %s, %s, %s) AS named (key, queue, rank, arrival)
+        ))
+        RETURNING arrival
+        """,
+        *columns_of(places),
+    )
+    return {arrival for (arrival,) in rows}
+
+
+def columns_of(places: Sequence[Place]) -> tuple[object, ...]:
+    return (
+        byteas([at.key for at in places]),
+        bigints([at.number for at in places]),
+        byteas([at.rank for at in places]),
+        bigints([at.arrival for at in places]),
+    )
 
 
 def write(tx: Transaction, pipeline: str, states: KeyStates, read: Addresses) -> None:

@@ -53,11 +53,16 @@ async def count_leased(tx: Transaction, outputs: Sequence[LockedOutput]) -> int:
     if not outputs:
         return 0
     await lanes.lock(tx, {output.lane for output in outputs})
-    leased: int = await tx.value(
-        f"SELECT count(*) FROM unnest(%s, %s, %s, %s) AS outbox (lane, sort_key, due, order_group) WHERE {LEASED}",
+    return len(await leased_among(tx, outputs))
+
+
+async def leased_among(tx: Transaction, outputs: Sequence[LockedOutput]) -> set[bytes]:
+    """Their sort keys."""
+    rows = await tx.rows(
+        f"SELECT sort_key FROM unnest(%s, %s, %s, %s) AS outbox (lane, sort_key, due, order_group) WHERE {LEASED}",
         bigints([output.lane for output in outputs]),
         byteas([output.sort_key for output in outputs]),
         bigints([output.due for output in outputs]),
         bigints([output.order_group for output in outputs]),
     )
-    return leased
+    return {sort_key for (sort_key,) in rows}

@@ -4,9 +4,11 @@ from typing import Any, NamedTuple
 
 from jorel.core.envelope import Envelope, position
 from jorel.core.times import MINUTE
-from jorel.store.db.codec import decode_message, intact
+from jorel.store.db.arrays import byteas
+from jorel.store.db.codec import Damaged, decode_message
 from jorel.store.db.connections import Transaction
 from jorel.store.outbox.in_flight import LEASED
+from jorel.store.outbox.lanes import Lane, stored_lane
 from jorel.store.outbox.sort_keys import IS_NOT_PARKED, sort_key_before
 
 _PAGE_BYTES = 8_000_000
@@ -44,15 +46,30 @@ class LaneState(NamedTuple):
     retry_error: str | None
 
 
-async def soonest(tx: Transaction, pipelines: list[str], route: str | None, after: bytes, limit: int) -> OutputPage:
-    candidates = """
-        SELECT head.* FROM lanes, LATERAL (
-            SELECT lane, sort_key, octet_length(message) AS size FROM outbox
-            WHERE lane = lanes.id AND sort_key > %(after)s ORDER BY sort_key LIMIT %(limit)s + 1
-        ) head
-        WHERE pipeline = ANY (%(pipelines)s) AND route = coalesce(%(route)s, route)
-    """
-    return await _page(tx, candidates, pipelines=pipelines, route=route, after=after, limit=limit)
+def as_listed(damaged: Damaged) -> Envelope:
+    return Envelope(damaged.stored, {}, "", 0, position(0, "damaged"))
+
+
+async def at_positions(
+    tx: Transaction, pipeline: str, route: str, positions: list[bytes]
+) -> list[tuple[Lane, bytes, Envelope]]:
+    """With their lanes and sort keys. No index has positions, so this reads all of the route's rows."""
+    rows = await tx.rows(
+        """
+        SELECT destination, kind, output.* FROM lanes, LATERAL (
+            SELECT sort_key, message FROM outbox WHERE lane = lanes.id AND position = ANY (%s) OFFSET 0
+        ) output
+        WHERE pipeline = %s AND route = %s
+        """,
+        byteas(positions),
+        pipeline,
+        route,
+    )
+    return [(stored_lane(pipeline, route, *lane), sort_key, _opened(stored)) for *lane, sort_key, stored in rows]
+
+
+def _opened(stored: bytes) -> Envelope:
+    return as_listed(message) if isinstance(message := decode_message(stored), Damaged) else message
 
 
 async def of_keys(tx: Transaction, first: bytes, last: bytes, limit: int) -> OutputPage:
@@ -81,8 +98,7 @@ async def _page(tx: Transaction, candidates: str, **parameters: Any) -> OutputPa
     )
     outputs, last = [], None
     for sort_key, found, message, pipeline, route, destination, due, leased in rows:
-        envelope = intact(decode_message(message), Envelope(message, {}, "", 0, position(0, "damaged")))
-        outputs.append(ListedOutput(pipeline, route, destination, due, leased, envelope))
+        outputs.append(ListedOutput(pipeline, route, destination, due, leased, _opened(message)))
         last = sort_key if found > len(rows) else None
     return OutputPage(outputs, last)
 

@@ -1,7 +1,7 @@
-"""Changing stored outputs for a new control, or for a newer output of their series. The rules are the core's."""
+"""Changing stored outputs for a control, an operator or a newer output of their series. The rules are the core's."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Any, NamedTuple
 
 from jorel.core import controls, outputs
@@ -12,7 +12,7 @@ from jorel.store.db.arrays import bigints, byteas, tids
 from jorel.store.db.connections import Transaction
 from jorel.store.outbox import lanes, parking
 from jorel.store.outbox.lanes import Lane
-from jorel.store.outbox.rows import NewWork, add_work
+from jorel.store.outbox.rows import ADDRESSES, NewWork, add_work
 from jorel.store.outbox.sort_keys import IS_PARKED
 from jorel.store.stats import Stats
 
@@ -26,6 +26,7 @@ _RETRYING = """
 
 class _Row(NamedTuple):
     address: bytes
+    sort_key: bytes
     lane: Lane
     is_parked: bool
     has_waited: bool  # for its value's rate limit
@@ -36,7 +37,7 @@ async def obey_marks(tx: Transaction, pipeline: str, effects: Effects) -> NewWor
     work: NewWork = {}
     if marks := controls.marks_alone(effects.marks):
         groups: set[tuple[Lane, int]] = set()
-        async for waiting in _lock_waiting(tx, pipeline, "key", byteas(list(marks)), "false"):
+        async for waiting in _lock_waiting(tx, pipeline, "key = ANY (%s)", "false", byteas(list(marks))):
             revision = controls.make_stored_obey(waiting, marks, effects)
             add_work(work, await _apply(tx, pipeline, revision))
             groups |= _groups_that_waited(revision)
@@ -46,10 +47,24 @@ async def obey_marks(tx: Transaction, pipeline: str, effects: Effects) -> NewWor
 
 async def supersede_stale(tx: Transaction, pipeline: str, effects: Effects) -> None:
     if series := outputs.series_named(effects):
-        pages = _lock_waiting(tx, pipeline, "series", bigints(series), _RETRYING, tx.now - 3 * SECOND)
-        stored = [output async for page in pages for output in page]
-        await _apply(tx, pipeline, revision := outputs.supersede(effects, stored, tx.now))
-        await parking.promote(tx, _groups_that_waited(revision))
+        await apply_whole(tx, pipeline, outputs.supersede(effects, await lock_series(tx, pipeline, series), tx.now))
+
+
+async def lock_series(tx: Transaction, pipeline: str, series: list[int]) -> list[WaitingOutput]:
+    pages = _lock_waiting(tx, pipeline, "series = ANY (%s)", _RETRYING, tx.now - 3 * SECOND, bigints(series))
+    return [output async for page in pages for output in page]
+
+
+async def lock_named(tx: Transaction, pipeline: str, names: Sequence[tuple[Lane, bytes]]) -> dict[bytes, WaitingOutput]:
+    """Those that still have these lanes and sort keys, by sort key."""
+    arrays = bigints([lane.id for lane, _ in names]), byteas([sort_key for _, sort_key in names])
+    pages = _lock_waiting(tx, pipeline, f"ctid = ANY ({ADDRESSES})", "false", *arrays)
+    return {output.row.sort_key: output async for page in pages for output in page}
+
+
+async def apply_whole(tx: Transaction, pipeline: str, revision: Revision) -> None:
+    await _apply(tx, pipeline, revision)
+    await parking.promote(tx, _groups_that_waited(revision))
 
 
 def _groups_that_waited(revision: Revision) -> set[tuple[Lane, int]]:
@@ -58,20 +73,19 @@ def _groups_that_waited(revision: Revision) -> set[tuple[Lane, int]]:
 
 
 async def _lock_waiting(
-    tx: Transaction, pipeline: str, column: str, values: Any, retrying: str, *its_parameters: int
+    tx: Transaction, pipeline: str, condition: str, retrying: str, *parameters: Any
 ) -> AsyncIterator[list[WaitingOutput]]:
     async for rows in tx.pages(
         f"""
-        SELECT key, position, due, exempt, series, order_group, {retrying}, address, parked,
+        SELECT key, position, due, exempt, series, order_group, {retrying}, address, sort_key, parked,
             parked OR released IS NOT NULL, route, destination, kind
         FROM (
             SELECT tidsend(ctid) AS address, key, position, due, exempt, series, order_group, attempts, lane, released,
-                {IS_PARKED} AS parked
-            FROM outbox WHERE {column} = ANY (%s) FOR UPDATE
+                sort_key, {IS_PARKED} AS parked
+            FROM outbox WHERE {condition} FOR UPDATE
         ) output, LATERAL (SELECT * FROM lanes WHERE id = output.lane AND pipeline = %s OFFSET 0) its_lane
         """,
-        *its_parameters,
-        values,
+        *parameters,
         pipeline,
     ):
         page = []
@@ -84,6 +98,7 @@ async def _lock_waiting(
             group,
             retries,
             address,
+            sort_key,
             parked,
             waited,
             route,
@@ -92,7 +107,7 @@ async def _lock_waiting(
         ) in rows:
             lane = lanes.stored_lane(pipeline, route, destination, kind)
             about = lane.destination, exempt or b"", series, group, retries
-            page.append(WaitingOutput(key, position, due, route, *about, _Row(address, lane, parked, waited)))
+            page.append(WaitingOutput(key, position, due, route, *about, _Row(address, sort_key, lane, parked, waited)))
         yield page
 
 
