@@ -113,3 +113,13 @@ async def test_a_trace_says_when_it_stops_following(store, api, monkeypatch):
     assert [message for outcome, message in await told(api, "busy") if outcome == "received"] == ["2", "3"]
     monkeypatch.setattr(search, "_MOST_PASSED", 2)
     assert all([(await api.get("trace", id=key_id))["truncated"] for key_id in ("busy", "k0")])
+
+
+async def test_erasing_one_key_leaves_the_packed_changes_of_others_readable(store, api):
+    await store.start(steps(rekey("attributes.tenant")))
+    await store.receive([published(n, 0, 10**7, key=f"order-{n}", tenant=f"tenant-{n}") for n in (1, 2)])
+    await store.move(store.now + 20 * MINUTE)
+    assert await store.run(packing.pack, store.pipeline)
+    assert (await api.post("erase", where="attributes.tenant == 'tenant-1'"))["count"] == 1
+    assert await told(api, "tenant-1") == []
+    assert await told(api, "tenant-2") == [("received", "2"), ("rekeyed", "2")]

@@ -37,7 +37,7 @@ async def test_a_search_covers_every_pipeline(store, show, page):
 async def test_waiting_has_a_total_a_filter_for_windows_and_no_false_emptiness(store, show, page):
     await store.receive([published(1, 0), published(2, 0, message_type="digest")])
     await show("waiting")
-    await expect(page.locator(".pager")).to_contain_text("Page 1 · 1 output and 1 window in all")
+    await expect(page.locator(".pager")).to_contain_text("Page 1 · 2 in all")
     async with page.expect_response("**/waiting?*only=windows*") as listed:
         await page.get_by_label("Kind").select_option(label="Only windows")
     await expect(page.locator("tbody .pill")).to_have_text(["window of 1 message"])
@@ -99,7 +99,9 @@ async def test_each_role_is_offered_only_what_it_may_do_and_the_audit_names_who_
             await expect(page.locator("#me")).to_have_text(who)
             await expect(page.locator("tbody tr")).to_have_count(1 if view == "dead-letters" else 2)
             await expect(page.locator("main :not(.pager) > button")).to_have_text(buttons)
-            assert await page.locator("main input").count() == (bool(buttons) and view == "dead-letters")
+            assert await page.get_by_role("main").get_by_role("searchbox").count() == 2 * (
+                bool(buttons) and view == "dead-letters"
+            )
     await press(page, "View dead letter 1")
     await expect(page.locator("dialog footer button")).to_have_text(["Back", "Replay"])
     await press(page, "Back")

@@ -15,7 +15,7 @@ async def test_a_redraw_keeps_focus_typing_and_selected_text(store, show, page):
     await show("waiting")
     routes = page.get_by_label("Route", exact=True)
     await routes.press("ArrowDown")
-    await expect(page.locator(".pager")).to_contain_text("Page 1 · 120 outputs")
+    await expect(page.locator(".pager")).to_contain_text("Page 1 · 120 in all")
     await expect(routes).to_be_focused()
     assert page.url.endswith("route=default")
 

@@ -105,7 +105,7 @@ async def test_an_address_or_a_search_that_fails_leaves_nothing_else_on_screen(s
     for address, said in [
         ("?pipeline=nope", "There is no pipeline 'nope'"),
         ("dead-letters?route=nope", "There is no route 'nope'"),
-        ("waiting?cursor=nope", "cursor"),
+        ("waiting?cursor=NOPE", "cursor"),
         ("nope", "There is no such view"),
         (f"key?id={'x' * 2000}", "at most 1024"),
     ]:
@@ -113,7 +113,7 @@ async def test_an_address_or_a_search_that_fails_leaves_nothing_else_on_screen(s
         await expect(button(page, "Cancel")).to_be_visible()
         await page.evaluate("address => { location.hash = `#/${address}` }", address)
         await expect(page.get_by_role("alert")).to_contain_text(said)
-        await expect(page.locator("main tbody, main .tile, main :not(.pager) > button")).to_have_count(0)
+        await expect(page.locator("main :is(tbody, .tile, button[aria-disabled=false]:not(.pager *))")).to_have_count(0)
 
     await search(page, "k")
     await expect(button(page, "Cancel")).to_be_visible()

@@ -45,12 +45,10 @@ class KeyEvent(NamedTuple):
     due: int
     link: Link | None = None  # where it is not an outcome, but a change of key
 
-    @classmethod
-    def stored(
-        cls, at: int, commit: int, outcome: Outcome, route: str, detail: str, key: bytes, position: bytes, due: int
-    ) -> KeyEvent:
-        position, link = links.opened(outcome, detail, position)
-        return cls(at, commit, outcome, route, detail, key, position, due, link)
+    def opened(self) -> KeyEvent:
+        """With its link taken out of its position. Only an event that is not opened can be packed again."""
+        position, link = links.opened(self.outcome, self.detail, self.position)
+        return self._replace(position=position, link=link) if link else self
 
 
 decode_events = decoder(list[Event])
@@ -72,7 +70,7 @@ def events_of(prefix: bytes, at: int, commit: int, entries: bytes) -> list[KeyEv
     """Those of a row's events whose keys have this prefix. A damaged row has none."""
     no_events: list[Event] = []
     return [
-        KeyEvent.stored(at, commit, each.outcome, each.route, each.detail, key, each.positions[n], each.dues[n])
+        KeyEvent(at, commit, each.outcome, each.route, each.detail, key, each.positions[n], each.dues[n])
         for each in intact(decode_events(entries), no_events)
         for n, key in enumerate(each.keys)
         if key.startswith(prefix)

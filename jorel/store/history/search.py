@@ -116,7 +116,7 @@ class _Search:
         for at, *stored in sorted(rows, reverse=True):
             if at < self._newest[0] or self.patience <= 0:
                 return False
-            events = table.events_of(self.prefix, *stored)
+            events = [event.opened() for event in table.events_of(self.prefix, *stored)]
             self.patience -= len(events)
             events = [each for each in events if self._wants(each) and (each.at, each.commit) not in self._commits]
             self.found += events

@@ -7,6 +7,7 @@ import { html } from "./dom.js";
 import { counted, exact, whole } from "./format.js";
 import { loadPage, pageCard, pager } from "./paging.js";
 import { empty, facts, filterField, keyLink, muted, notice, pill, routeChooser, routeName, row, table, text, when } from "./parts.js";
+import { mayProbe, narrows, onCounted, polls, searchNotes, selectorFields, selectorOf, throughAll } from "./selector.js";
 import { action } from "./toast.js";
 
 const [REPLAY, PURGE] = ["replay_dead_letters", "purge_dead_letters"];
@@ -15,22 +16,21 @@ export const reasonOf = (letter) => [text(letter.reason), letter.cancelled && ["
 export const viewButton = (context, id) =>
   context.may("show_dead_letter") && action(context, "View", () => inspect(context, id), { "aria-label": `View dead letter ${id}` });
 
-const filterOf = ({ pipeline, query }) => ({ pipeline: pipeline.name, route: query.route, reason: query.reason });
+const filterOf = (context) => ({ ...selectorOf(context), reason: context.query.reason });
 
 export const deadLetters = {
   tab: "Dead letters",
   needs: "list_dead_letters",
+  polls,
   load: (context) => loadPage("dead-letters", filterOf(context), context.query.cursor),
   head(context) {
     const off = context.failed || !context.routes.some((route) => route.dead_letters);
-    const bulk = (label, kind, work) => action(context, label, () => onMatching(filterOf(context), work), { class: kind, off });
-    return row(
-      html("h1", {}, "Dead letters"),
-      context.may("show_dead_letter") && filterField(context, "reason", "Filter by reason"),
-      routeChooser(context),
-      context.may(PURGE) && bulk("Purge matching", "danger", purge),
-      context.may(REPLAY) && bulk("Replay matching", "primary", replayAll),
-    );
+    const bulk = (label, kind, work) => action(context, label, () => onCounted("dead-letters/count", filterOf(context), work), { class: kind, off });
+    const buttons = [context.may(PURGE) && bulk("Purge matching", "danger", purge), context.may(REPLAY) && bulk("Replay matching", "primary", replayAll)];
+    return [
+      row(html("h1", {}, "Dead letters"), mayProbe(context) && filterField(context, "reason", "Filter by reason"), routeChooser(context)),
+      selectorFields(context, "Dead", buttons),
+    ];
   },
   body(context, page) {
     const columns = [
@@ -41,31 +41,20 @@ export const deadLetters = {
       ["", (each) => viewButton(context, each.id), "act"],
     ];
     const nothing =
-      context.query.route != null || context.query.reason
-        ? empty("No dead letters match", "Try another route, or a shorter part of the reason.")
+      narrows(context) || context.query.reason
+        ? empty("No dead letters match", "Try a wider filter.")
         : empty("No dead letters", "A message that cannot go on is kept here whole, with the reason, until you replay or purge it.");
-    return pageCard(context, page, (items) => table(columns, items, (each) => each.id), nothing);
+    return [searchNotes(context, page), pageCard(context, page, (items) => table(columns, items, (each) => each.id), nothing)];
   },
   foot: pager,
 };
-
-/** Counts by the filter as it stands at the click, which the list may not show yet, and holds `work` to that count. */
-async function onMatching(filter, work) {
-  const { count, as_of } = await get("dead-letters/count", filter);
-  const named = facts([
-    ["Pipeline", filter.pipeline],
-    ["Route", filter.route === "" ? "No route" : (filter.route ?? "All routes")],
-    filter.reason ? ["Reason holds", filter.reason] : ["Reason", "Any"],
-  ]);
-  return count ? work({ ...filter, as_of }, count, named) : "No dead letters match.";
-}
 
 const mendField = () =>
   html(
     "label",
     {},
-    "Mend attributes before a replay",
-    html("textarea", { name: "mend", rows: 2, spellcheck: false, placeholder: "delay=60 sets one\n-Delay removes one" }),
+    "Mend attributes before a replay. A new delay counts from now.",
+    html("textarea", { name: "mend", rows: 2, spellcheck: false, placeholder: "delay=1h sets one\n-Delay removes one" }),
   );
 
 function parseMend(typed) {
@@ -82,19 +71,19 @@ const replaying = (selection) => [
   "Replay",
   "primary",
   async ({ mend }) => {
-    const { replayed, dead_again, cancelled } = await post("dead-letters/replay", { ...selection, ...parseMend(mend) });
+    const { replayed, dead_again, cancelled } = await throughAll(post, "dead-letters/replay", { ...selection, ...parseMend(mend) });
     const again = dead_again ? ` ${whole(dead_again)} failed again.` : "";
     return `Replayed ${whole(replayed)}.${again}${cancelled ? ` Left ${whole(cancelled)} whose key was cancelled.` : ""}`;
   },
 ];
 
-function replayAll(selection, count, named) {
+function replayAll(selection, { count }, named) {
   const about = muted("Inputs run through today's config. Outputs go to their own topic again. Those whose key was cancelled are left.");
   return ask(`Replay ${counted(count, "dead letter")}?`, [named, about, mendField()], replaying(selection));
 }
 
-function purge(selection, count, named) {
-  const work = async () => `Purged ${whole((await post("dead-letters/purge", selection)).purged)}.`;
+function purge(selection, { count }, named) {
+  const work = async () => `Purged ${whole((await throughAll(post, "dead-letters/purge", selection)).purged)}.`;
   return ask(`Purge ${counted(count, "dead letter")}?`, [named, html("p", {}, "This cannot be undone.")], ["Purge", "danger", work]);
 }
 
@@ -116,6 +105,6 @@ async function inspect({ may }, id) {
     body(letter.data_base64, `dead-letter-${id}`),
     replays && mendField(),
   ];
-  const purging = ["Purge", "danger", () => purge({ ids: [id] }, 1, facts([["Id", `${id}`]]))];
+  const purging = ["Purge", "danger", () => purge({ ids: [id] }, { count: 1 }, facts([["Id", `${id}`]]))];
   return ask(`Dead letter ${id}`, content, ...[may(PURGE) && purging, replays && replaying({ ids: [id] })].filter(Boolean));
 }

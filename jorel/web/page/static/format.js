@@ -30,6 +30,7 @@ const formatter = (options) => {
 };
 export const clock = formatter(CLOCK);
 export const exact = formatter({ ...EXACT, timeZoneName: "short" });
+export const ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
 export const zonedClock = formatter({ ...CLOCK, timeZoneName: "short" });
 
 /** A minute's lateness at "p50" or "p99". It is counted in buckets, and the last has no end. */

@@ -7,13 +7,14 @@ import { whole } from "./format.js";
 import { button, card, empty, muted } from "./parts.js";
 
 const PAGE_SIZE = 50;
-const MOST_SKIPPED = 20;
+const MOST_SKIPPED = 10;
 
-/** Passes over empty pages, which the API may give before real ones. */
+/** Passes over empty pages, which a search with a condition gives when it runs out of time. */
 export async function loadPage(path, filter, cursor) {
-  for (let skipped = 0; ; skipped++) {
+  for (let skipped = 0, unevaluated = 0; ; skipped++) {
     const page = await poll(path, { ...filter, cursor, limit: PAGE_SIZE });
-    if (page.items.length || !page.next || skipped === MOST_SKIPPED) return page;
+    unevaluated += page.unevaluated ?? 0;
+    if (page.items.length || !page.next || skipped === MOST_SKIPPED) return { ...page, unevaluated };
     cursor = page.next;
   }
 }
@@ -26,13 +27,13 @@ export function pageCard({ query }, page, listOf, nothing) {
 }
 
 /** Its buttons stay where they are, on every page and while one loads, so the focus does too. */
-export function pager({ query }, page, total) {
+export function pager({ query }, page) {
   const earlier = query.cursor ? history.state?.earlier : []; // unknown for an address that was pasted
   const turn = (cursor, before) => () => {
     go(link(place().name, { ...query, cursor }), { earlier: before });
     scrollTo(0, 0);
   };
-  const where = [earlier && `Page ${whole(earlier.length + 1)}`, total].filter(Boolean).join(" · ");
+  const where = [earlier && `Page ${whole(earlier.length + 1)}`, page?.total != null && `${whole(page.total)} in all`].filter(Boolean).join(" · ");
   return html(
     "div",
     { class: "row end pager" },

@@ -71,11 +71,14 @@ export const routeChooser = (context) =>
   chooser(context, "route", "Route", [[null, "All routes"], ...context.routes.map(({ route }) => [route, route || "No route"])]);
 
 /** The same, by what is typed. The field keeps that until the address has another value. */
-export function filterField({ query }, name, label, more = {}) {
+export function filterField({ query }, name, label, { shown = String, meant = String, ...more } = {}) {
   const given = query[name] ?? "";
   const ref = (field) => {
-    if (field && field.dataset.given !== given) field.value = field.dataset.given = given;
+    if (field && field.dataset.given !== given) [field.value, field.dataset.given] = [shown(given), given];
   };
-  const onchange = ({ target }) => narrow({ [name]: target.value.trim() || null });
+  const onchange = ({ target }) => {
+    target.dataset.given = target.value.trim() && meant(target.value.trim());
+    narrow({ [name]: target.dataset.given || null });
+  };
   return html("input", { type: "search", placeholder: label, "aria-label": label, spellcheck: false, ref, onchange, ...more });
 }

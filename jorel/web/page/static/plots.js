@@ -2,7 +2,7 @@
 
 import { barChart, countScale, millisecondScale } from "./charts.js";
 import { html } from "./dom.js";
-import { bound, clock, counted, sum, whole, zonedClock } from "./format.js";
+import { bound, clock, counted, sum, whole, ZONE, zonedClock } from "./format.js";
 import { card, empty, muted } from "./parts.js";
 
 const LATE_MS = 5000;
@@ -16,7 +16,7 @@ export const plots = (charts) =>
     lateness(charts.last_hour),
     due("hour", "minute", charts.due_next_hour, everyQuarter),
     due("day", "hour", charts.due_next_day, (start, index) => index % 6 === 0 && clock(start)),
-    html("p", { class: "muted" }, `Times are in ${Intl.DateTimeFormat().resolvedOptions().timeZone}.`),
+    html("p", { class: "muted" }, `Times are in ${ZONE}.`),
   );
 
 function sent(minutes) {

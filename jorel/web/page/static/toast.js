@@ -14,6 +14,7 @@ function say(message, failed = false) {
   redraw();
 }
 
+export const refresh = () => dispatchEvent(new Event("acted"));
 export const failed = (error) => `That failed: ${error.message}.`;
 
 export function progress() {
@@ -36,7 +37,7 @@ export function action({ stale }, label, work, { off, ...more } = {}) {
     say(null);
     await work().then(say, (error) => say(failed(error), true));
     pressed.ariaBusy = null;
-    dispatchEvent(new Event("acted"));
+    refresh();
   };
   return button(label, stale || off ? null : onclick, more);
 }
