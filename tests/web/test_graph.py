@@ -32,7 +32,8 @@ FLAWS = """graph => {
     const boxes = [...graph.querySelectorAll("rect")].map((rect) => rect.getBBox());
     const points = [...graph.querySelectorAll("path")].flatMap((path) =>
         Array.from({ length: path.getTotalLength() }, (_, n) => path.getPointAtLength(n)));
-    const inside = ({ x, y }) => boxes.some((b) => x > b.x + 1 && x < b.x + b.width - 1 && y > b.y && y < b.y + b.height);
+    const inside = ({ x, y }) =>
+        boxes.some((b) => x > b.x + 1 && x < b.x + b.width - 1 && y > b.y && y < b.y + b.height);
     const names = [...graph.querySelectorAll("text")].filter((name, n) => name.getBBox().width > boxes[n].width);
     return [points.filter(inside).length, names.length];
 }"""

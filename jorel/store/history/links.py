@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from jorel.core.effects import KeyChange, Outcome
+from jorel.core.effects import Counted, KeyChange, Outcome
 from jorel.core.envelope import Reference
 
 _HEAD_BYTES = 10
@@ -31,8 +31,8 @@ class Link(NamedTuple):
 _SIDES = {side.value: side for side in Side}
 
 
-def as_events(changes: list[KeyChange]) -> Iterator[tuple[tuple[Outcome, str, str], list[Reference]]]:
-    filed: dict[tuple[str, Side], list[Reference]] = {}
+def as_events(changes: list[KeyChange]) -> Iterator[tuple[tuple[Outcome, str, str], list[Counted]]]:
+    filed: dict[tuple[str, Side], list[Counted]] = {}
 
     def file(change: KeyChange, side: Side, key: bytes | None, other: bytes | None) -> None:
         head, tail, other = change.position[:_HEAD_BYTES], change.position[_HEAD_BYTES:], other or b""
