@@ -1,26 +1,19 @@
 """The operations' answers, for people. The commands import this when they run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 from jorel.cli.terminal import counted, print_table, printable
-from jorel.core.times import SECOND, format_duration
+from jorel.operations.health import span
 
 if TYPE_CHECKING:
+    from jorel.operations.bulk import Swept, Tally
     from jorel.operations.controls import Cancelled, Controlled, Flushed
     from jorel.operations.routes import Paused, Rerouted, RouteFlushed
-    from jorel.operations.status import Status
+    from jorel.operations.status import RouteStatus, Status
     from jorel.operations.trace import Trace
     from jorel.operations.waiting import Waiting
-
-_LONG_TRANSACTION_SECONDS = 60
-_LAG_CAUSES = {
-    "not-reading": "no replica is reading its input",
-    "backlog": "it is reading the backlog of a gap",
-    "late-input": "its input arrives late",
-    "feeder": "pipeline {} feeds it, and is behind",
-}
 
 
 def status(found: Status) -> None:
@@ -32,8 +25,8 @@ def status(found: Status) -> None:
             f"{each.waiting:,}",
             f"{each.in_windows:,}",
             f"{each.overdue:,}",
-            _span(each.oldest_overdue_seconds) if each.overdue else None,
-            _time(each.next_due),
+            span(each.oldest_overdue_seconds) if each.overdue else None,
+            _next_due(each),
             f"{each.sent_per_second:,.1f}",
             f"{each.dead_letters:,}",
         )
@@ -42,32 +35,18 @@ def status(found: Status) -> None:
     ]
     columns = ["route", "state", "waiting", "in windows", "overdue", "late by", "next due", "sent/s", "dead letters"]
     _table(columns, rows, "No replica has run on this database yet.")
-    _say(*_warnings(found))
+    if found.pipelines:
+        findings = [each.detail + f": {each.error}" * bool(each.error) for each in found.health.findings]
+        _say(f"{found.health.summary}.", *findings)
 
 
-def _warnings(found: Status) -> Iterator[str]:
-    for each in found.pipelines:
-        if each.attention:
-            yield f"Pipeline {each.name} needs attention: {each.attention}"
-        elif not each.running:
-            yield f"No replica runs pipeline {each.name}: the last one reported at {_time(each.last_beat)}."
-        elif each.lag_cause:
-            held = " Keyed messages and windows wait for it." * each.held
-            cause = _LAG_CAUSES[str(each.lag_cause)].format(each.lagging_feeder)
-            yield f"Ingest of pipeline {each.name} is {_span(each.ingest_lag_seconds)} behind: {cause}.{held}"
-    for route in found.routes:
-        for topic, error in {lane.topic: lane.error for lane in route.lanes if lane.failures}.items():
-            yield f"Route {route.route} cannot publish to {topic}: {error}"
-        for lane in route.lanes:
-            if lane.retrying and not lane.failures:
-                yield f"Route {route.route} is retrying {lane.retrying:,} messages for {lane.topic}: {lane.error}"
-    if found.clock_behind_seconds:
-        yield f"The database's clock is {_span(found.clock_behind_seconds)} behind. Replicas go by publish times."
-    if found.oldest_transaction_seconds > _LONG_TRANSACTION_SECONDS:
-        yield f"A transaction has been open for {_span(found.oldest_transaction_seconds)}, which holds up vacuum."
+def _next_due(route: RouteStatus) -> str | None:
+    if route.next_due or not route.next_window:
+        return _time(route.next_due)
+    return f"{'after ' * route.next_window_or_later}{_time(route.next_window)}"
 
 
-def waiting(items: Sequence[Waiting]) -> None:
+def waiting(items: Sequence[Waiting], bodies: bool = False) -> None:
     rows = [
         (
             each.pipeline,
@@ -79,10 +58,12 @@ def waiting(items: Sequence[Waiting]) -> None:
             _key_id(each),
             each.message_id,
             f"{each.size:,}",
+            *[each.data] * bodies,
         )
         for each in items
     ]
-    _table(["due", "state", "route", "topic", "type", "id", "message", "bytes"], rows, "Nothing is waiting.")
+    columns = ["due", "state", "route", "topic", "type", "id", "message", "bytes", *["body"] * bodies]
+    _table(columns, rows, "Nothing is waiting.")
 
 
 def _key_id(item: Waiting) -> str | None:
@@ -106,7 +87,7 @@ def trace(story: Trace) -> None:
         )
         for each in story.events
     ]
-    nothing = f"Nothing has happened to {story.id!r} in the last {_span(story.kept_seconds)}."
+    nothing = f"Nothing has happened to {story.id!r} in the last {span(story.kept_seconds)}."
     _table(["time", "event", "route", "type", "message", "due", "detail"], events, nothing)
     print("\nWaiting now:" * bool(story.waiting))
     waiting(story.waiting)
@@ -120,9 +101,7 @@ def trace(story: Trace) -> None:
 
 
 def cancelled(done: Cancelled) -> None:
-    lines = [f"Cancelled {_reached(done)}."]
-    if done.in_flight:
-        lines.append(f"Too late for {done.in_flight:,} in flight: a publish may land, but is not retried.")
+    lines = [f"Cancelled {_reached(done)}.", *_too_late_for(done.in_flight)]
     if done.last_sent:
         lines.append(f"{'An earlier one was' if done.caught else 'Too late:'} already sent at {_time(done.last_sent)}.")
     if done.dead_letters:
@@ -132,6 +111,25 @@ def cancelled(done: Cancelled) -> None:
 
 def flushed(done: Flushed) -> None:
     _say(f"Flushed {_reached(done)}.", *map(_still_paused, done.paused_routes), *_left_alone(done))
+
+
+def tallied(tally: Tally) -> str:
+    parts = [f"{tally.in_windows:,} in windows"] * bool(tally.in_windows)
+    parts += [counted(tally.dead_letters, "dead letter")] * bool(tally.dead_letters)
+    return counted(tally.count, "message") + f" ({', '.join(parts)})" * bool(parts)
+
+
+def swept(verb: str, done: Swept) -> None:
+    lines = [f"{verb} {tallied(done)}.", *map(_still_paused, done.paused_routes), *_too_late_for(done.in_flight)]
+    if done.left:
+        lines.append(f"Left {done.left:,} that came or changed meanwhile: run this again.")
+    if done.out_of_reach:
+        lines += ["It cannot reach:", *(f"  {each}" for each in done.out_of_reach)]
+    _say(*lines)
+
+
+def _too_late_for(in_flight: int) -> list[str]:
+    return [f"Too late for {in_flight:,} in flight: a publish may land, but is not retried."] * bool(in_flight)
 
 
 def route_flushed(done: RouteFlushed) -> None:
@@ -185,7 +183,3 @@ def _say(*lines: str) -> None:
 
 def _time(moment: datetime | None) -> str | None:
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z") if moment else None
-
-
-def _span(seconds: float) -> str:
-    return format_duration(int(round(seconds, 3 if seconds < 10 else 0) * SECOND))

@@ -4,7 +4,8 @@ import pytest
 from playwright.async_api import expect
 
 from tests.support.world import bodies, message
-from tests.web.test_page import press, signed_in
+from tests.web.browsing import hold, press
+from tests.web.test_page import signed_in
 
 
 def dead(count, delay):
@@ -16,11 +17,12 @@ async def open_dead_letters(world, page, *letters):
     await world.send(*letters)
     await page.get_by_role("link", name="Dead letters").click()
     await expect(page.locator("tbody tr")).to_have_count(len(letters))
+    await expect(page.locator("nav .count")).to_have_text(str(len(letters)))
 
 
 async def second_click(page, name):
     """The second half of a double click, which lands on whatever the first half brought under the pointer."""
-    await page.get_by_role("button", name=name, exact=True).hover()
+    await page.get_by_role("button", name=name, exact=True).last.hover()
     await page.mouse.down(click_count=2)
     await page.mouse.up(click_count=2)
 
@@ -29,7 +31,8 @@ async def second_click(page, name):
 async def test_a_bulk_action_takes_the_filter_on_screen_and_only_what_it_counted(world, page, verb):
     await open_dead_letters(world, page, *dead(4, "soon"), *dead(7, "never"))
     # The list cannot catch up with the filter, as with a slow replica.
-    await page.route("**/api/v1/status", lambda route: route.abort())
+    await page.clock.set_fixed_time(await page.evaluate("Date.now() / 1000"))
+    await hold(page, "dead-letters?*")
     await page.get_by_label("Route", exact=True).select_option("default")
     await page.get_by_label("Filter by reason").fill("soon")
     await page.get_by_role("button", name=verb).click()
@@ -51,16 +54,17 @@ async def test_a_double_click_acts_once(world, page):
     page.on("request", lambda request: request.method == "POST" and posted.append(request.url.rpartition("/")[2]))
     await page.get_by_role("button", name="View dead letter").click()
     await press(page, "Purge")
-    await expect(page.locator("dialog h1")).to_have_text("Purge 1 dead letter?")
+    await expect(page.locator("dialog h1").last).to_have_text("Purge 1 dead letter?")
     await second_click(page, "Purge")
-    await expect(page.locator("dialog")).to_be_visible()
-    await press(page, "Back")
+    for still_open in (2, 1):
+        await expect(page.locator("dialog")).to_have_count(still_open)
+        await press(page, "Back")
 
     await page.get_by_role("link", name="Overview").click()
     await press(page, "Pause default")
     await second_click(page, "Resume default")
     await press(page, "Pause order")
-    await expect(page.get_by_role("heading", name="2 routes paused")).to_be_visible()
+    await expect(page.get_by_role("heading", name="2 routes are paused")).to_be_visible()
     assert posted == ["pause", "pause"]
 
 

@@ -1,5 +1,6 @@
 """One commit's events, as they are stored until they are packed."""
 
+from itertools import chain
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
@@ -8,6 +9,8 @@ from jorel.core.effects import Effects, Outcome
 from jorel.core.envelope import KEY_PREFIX_BYTES
 from jorel.store.db.codec import clean, decoder, encode, intact
 from jorel.store.db.connections import Transaction
+from jorel.store.history import links
+from jorel.store.history.links import Link
 
 # Far past the year 9999, and near enough that the difference of two times fits a block's 64 bits.
 _TIME_LIMIT = 1 << 61
@@ -40,6 +43,12 @@ class KeyEvent(NamedTuple):
     key: bytes
     position: bytes
     due: int
+    link: Link | None = None  # where it is not an outcome, but a change of key
+
+    def opened(self) -> KeyEvent:
+        """With its link taken out of its position. Only an event that is not opened can be packed again."""
+        position, link = links.opened(self.outcome, self.detail, self.position)
+        return self._replace(position=position, link=link) if link else self
 
 
 decode_events = decoder(list[Event])
@@ -47,7 +56,8 @@ decode_events = decoder(list[Event])
 
 def add(tx: Transaction, pipeline: str, effects: Effects) -> None:
     events = []
-    for (outcome, route, detail), counted in effects.outcomes.items():
+    changes = links.as_events(effects.key_changes) if effects.key_changes else ()
+    for (outcome, route, detail), counted in chain(effects.outcomes.items(), changes):
         if keys := [each.key for each in counted if each.key]:
             keyed = counted if len(keys) == len(counted) else [each for each in counted if each.key]
             positions, dues = [each.position for each in keyed], [each.due for each in keyed]
