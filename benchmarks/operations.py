@@ -1,6 +1,7 @@
-"""How quickly the operations answer with 1,000,000 messages waiting and 100,000 dead letters.
+"""How quickly the operations answer with 1,000,000 outputs waiting, 100,000 windows and 100,000 dead letters.
 
     .venv/bin/python benchmarks/operations.py seed FOLDER
+    .venv/bin/python benchmarks/operations.py select FOLDER
     .venv/bin/python benchmarks/operations.py measure FOLDER
 
 FOLDER holds a private Postgres. Measuring replays the dead letters, so seed a new folder to measure again.
@@ -9,12 +10,14 @@ FOLDER holds a private Postgres. Measuring replays the dead letters, so seed a n
 import asyncio
 import os
 import random
+import resource
 import socket
 import statistics
 import subprocess
 import sys
 import time
 from contextlib import aclosing
+from datetime import timedelta
 from pathlib import Path
 
 import httpx
@@ -25,7 +28,10 @@ from jorel.core.envelope import Envelope, position
 from jorel.core.receipts import PUBSUB_DRIFT, Origin
 from jorel.core.routing import route_batch
 from jorel.core.steps.base import StepContext
+from jorel.core.times import to_datetime
 from jorel.dev.cluster import Cluster
+from jorel.operations import bulk, waiting
+from jorel.operations.scan import last_of
 from jorel.store import tallies
 from jorel.store.db import startup
 from jorel.store.db.connections import Database
@@ -35,34 +41,72 @@ from jorel.store.pipelines.route_versions import RouteVersions
 from jorel.web.api import create_api
 from jorel.web.tokens import Token
 
-WAITING, DEAD, BATCH, ROUTES, TRIES = 1_000_000, 100_000, 2_000, 4, 10
+WAITING, WINDOWS, DEAD, BATCH, ROUTES, TRIES = 1_000_000, 100_000, 100_000, 2_000, 4, 10
 CONFIG = f"""
 project-id: benchmark
 ingress-subscription: ingress-subs
 default: {{topic-name: out}}
-routing: [{", ".join(f"{{message-type: t{n}, topic-name: out}}" for n in range(1, ROUTES))}]
+routing: [
+  {", ".join(f"{{message-type: t{n}, topic-name: out}}" for n in range(1, ROUTES))},
+  {{message-type: digest, topic-name: out, aggregation: all}}
+]
 """
 PIPELINE = parse_config(CONFIG).pipeline
 
 
 async def seed(database: Database) -> None:
-    """Bodies of 200 bytes, due over a day. A fifth have a key, and one key is in every batch."""
+    """JSON bodies of 200 bytes, due over a day. A fifth have a key, and one key is in every batch."""
     await startup.upgrade(database)
     await database.run(watermarks.register, PIPELINE)
     draw = random.Random(1)
-    for start in range(0, WAITING + DEAD, BATCH):
+    for start in range(0, WAITING + WINDOWS + DEAD, BATCH):
         now, batch = database.clock.now(), []
         for number in range(start, start + BATCH):
-            attributes = {"message-type": f"t{number % ROUTES}"}
-            if number < WAITING:
+            attributes = {"message-type": f"t{number % ROUTES}", "tenant": f"tenant-{number % 1000}"}
+            if number < WAITING + WINDOWS:
                 attributes["delay"] = str(draw.randrange(0, 86_400, 10))
             if not number % 5:
                 attributes["aggregation-id"] = f"order-{number}" if number % BATCH else "hot"
-            batch.append(Envelope(b"x" * 200, attributes, "", now, position(now, str(number))))
+            if WAITING <= number < WAITING + WINDOWS:
+                attributes |= {"message-type": "digest", "aggregation-id": f"user-{number}"}
+            body = b'{"customer": "c-%07d", "note": "%b"}' % (number, b"x" * 163)
+            batch.append(Envelope(body, attributes, "", now, position(now, str(number))))
         for routed in route_batch(PIPELINE, batch, StepContext(now)):
             await database.run(ingest, RouteVersions(PIPELINE), Origin("seed", PUBSUB_DRIFT), routed)
         if not (start + BATCH) % (25 * BATCH):
             await database.run(tallies.fold, 0)
+
+
+async def select(database: Database) -> None:
+    """CPU time is this process's, without Postgres's."""
+    start = to_datetime(database.clock.now()) + timedelta(hours=12)
+    hour = {"due_after": start, "due_before": start + timedelta(hours=1)}
+    for name, fields in {
+        "outputs in an hour": hour | {"only": "outputs"},
+        "outputs and members in an hour": hour,
+        "the first windows": {"only": "windows"},
+    }.items():
+        times = []
+        for _ in range(TRIES):
+            started = _clocks()
+            page = await waiting.waiting(database, waiting.WaitingQuery(**fields))
+            times.append(_since(started))
+        wall, cpu = (1000 * statistics.median(each) for each in zip(*times, strict=True))
+        print(f"{name}, 100 of {page.total:,}: median {wall:.0f} ms, CPU {cpu:.0f} ms")
+    for where in ("attributes.tenant == 'tenant-7'", "data.customer == 'c-0500005'"):
+        started = _clocks()
+        found = await last_of(bulk.count(database, bulk.Counting(where=where)), in_one_call=False)
+        wall, cpu = (found.looked_at / each for each in _since(started))
+        megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+        print(f"{where} selects {found.count:,}: {wall:,.0f} a second, {cpu:,.0f} a CPU second, peak {megabytes} MB")
+
+
+def _clocks() -> tuple[float, float]:
+    return time.perf_counter(), time.process_time()
+
+
+def _since(started: tuple[float, float]) -> list[float]:
+    return [now - then for now, then in zip(_clocks(), started, strict=True)]
 
 
 async def measure(database: Database, folder: Path) -> None:
@@ -103,7 +147,7 @@ async def main(step: str, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     with Cluster(folder) as cluster:
         async with aclosing(Database(cluster.url)) as database:
-            await {"seed": lambda: seed(database), "measure": lambda: measure(database, folder)}[step]()
+            await (measure(database, folder) if step == "measure" else {"seed": seed, "select": select}[step](database))
 
 
 if __name__ == "__main__":

@@ -49,7 +49,6 @@ def of_member(selector: Selector, member: Member) -> Verdict:
         is_selected, rest = of_message(selector, member.message)
         if not isinstance(rest, Envelope):
             return Verdict(is_selected)
-        # A window that does not collect has measured the whole aggregate into the value, which then stays.
         return Verdict(True, replace(member, message=rest))
     items = _items_in(b"[%b]" % member.value) if type(member.value) is bytes else []
     is_selected, kept = _sift(selector, as_judged(member), items if len(items) == window.held else [])

@@ -86,7 +86,10 @@ async def test_a_viewer_learns_nothing_of_a_body_even_from_a_failure_that_quotes
         assert "4242" not in seen
         assert "step 1 (delay): (hidden from a viewer)" in seen
     await viewer.get("dead-letters/count", 403, reason="4242")
-    await viewer.get("waiting", 403, where="true")
+    for path in ("waiting", "waiting/count", "dead-letters", "dead-letters/count"):
+        await viewer.get(path, 403, where="true")
+        assert "4242" not in json.dumps(await viewer.get(path, due_after="2020-01-01T00:00:00Z"))
+    await viewer.get("waiting", 403, bodies=True)
 
 
 async def test_each_action_is_recorded_with_who_and_how_many_and_no_content(store, apis):

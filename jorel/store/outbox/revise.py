@@ -59,7 +59,9 @@ async def lock_named(tx: Transaction, pipeline: str, names: Sequence[tuple[Lane,
     """Those that still have these lanes and sort keys, by sort key."""
     arrays = bigints([lane.id for lane, _ in names]), byteas([sort_key for _, sort_key in names])
     pages = _lock_waiting(tx, pipeline, f"ctid = ANY ({ADDRESSES})", "false", *arrays)
-    return {output.row.sort_key: output async for page in pages for output in page}
+    locked = {output.row.sort_key: output async for page in pages for output in page}
+    # Waiting for a lock can end at a newer version of the row.
+    return {sort_key: locked[sort_key] for _, sort_key in names if sort_key in locked}
 
 
 async def apply_whole(tx: Transaction, pipeline: str, revision: Revision) -> None:
