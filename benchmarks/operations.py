@@ -93,7 +93,7 @@ async def select(database: Database) -> None:
             times.append(_since(started))
         wall, cpu = (1000 * statistics.median(each) for each in zip(*times, strict=True))
         print(f"{name}, 100 of {page.total:,}: median {wall:.0f} ms, CPU {cpu:.0f} ms")
-    for where in ("attributes.tenant == 'tenant-7'", "data.customer == 'c-0500005'"):
+    for where in ("attributes.tenant == 'tenant-7'", "data.customer == 'c-0500005'", "data.note.contains('y')"):
         started = _clocks()
         found = await last_of(bulk.count(database, bulk.Counting(where=where)), in_one_call=False)
         wall, cpu = (found.looked_at / each for each in _since(started))

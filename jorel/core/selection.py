@@ -31,6 +31,29 @@ _LITERAL = re.compile(
     r"|\.?\d(?:[eE][-+]\d|\w|\.\d)*",
     re.DOTALL,
 )
+_FIRST_EQUALITY = re.compile(
+    r"""(?P<path>(?:data|attributes)(?:\.\w+|\['[^'\\]*'\]|\["[^"\\]*"\])+)\s*==\s*"""
+    r"""(?P<literal>'[^'\\]*'|"[^"\\]*"|\d+)\s*(?:&&[^|?]*)?"""
+)
+
+
+class Condition(Expression):
+    """Most start with `field == literal`, which rules out most messages at a quarter of the interpreter's cost."""
+
+    def __init__(self, source: str) -> None:
+        super().__init__(source, "bool")
+        found = _FIRST_EQUALITY.fullmatch(self.source)
+        self._equality = found and (Expression(found["path"]), Expression(found["literal"]).constant)
+
+    def holds(self, message: Envelope) -> bool:
+        if self._equality:
+            field, wanted = self._equality
+            try:
+                if type(value := field.of(message)) is type(wanted) and value != wanted:
+                    return False
+            except StepFailed:
+                pass  # the rest of the condition may still decide it
+        return super().holds(message)
 
 
 class Selector(Struct, frozen=True):

@@ -5,8 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, AwareDatetime, Field
 
-from jorel.core.expressions.expression import Expression
-from jorel.core.selection import LAST_TIME, Selector, without_literals
+from jorel.core.selection import LAST_TIME, Condition, Selector, without_literals
 from jorel.core.times import format_instant, from_datetime
 from jorel.operations.inputs import Name, RouteScope
 from jorel.operations.names import pipelines_of
@@ -15,9 +14,7 @@ from jorel.store.db.connections import Transaction
 CURSOR_LENGTH = 20_000
 
 
-@lru_cache(maxsize=32)
-def _compiled(source: str) -> Expression:
-    return Expression(source, "bool")
+_compiled = lru_cache(maxsize=32)(Condition)
 
 
 def _compiles(source: str) -> str:

@@ -35,7 +35,8 @@ routing:
   - {message-type: fired, steps: [window: {type: count, size: 2}, delay: "'9h'", send: out]}
   - {message-type: json, steps: [window: {type: count, size: 2, format: json}, delay: "'9h'", send: out]}
   - {message-type: kept, steps: [window: {type: global, trigger-every: 2, on-trigger: keep}, delay: "'9h'", send: out]}
-  - {message-type: sum, steps: [window: {type: global, key: data.who, reducer: count, trigger-every: 1, on-trigger: keep}, filter: "false"]}
+  - message-type: sum
+    steps: [window: {type: global, key: data.who, reducer: count, trigger-every: 1, on-trigger: keep}, send: out]
   - message-type: handed
     steps: [window: {type: count, size: 1, reducer: last}, window: {type: global, key: data.who}, send: out]
 pipelines:

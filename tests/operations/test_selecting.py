@@ -5,7 +5,8 @@ from base64 import b64decode
 
 import pytest
 
-from jorel.core.selection import without_literals
+from jorel.core.expressions.expression import Expression
+from jorel.core.selection import Condition, Selector, without_literals
 from jorel.core.times import HOUR
 from jorel.operations import scan
 from jorel.store.keys import scan as key_scan
@@ -94,6 +95,7 @@ async def test_a_condition_lists_and_exports_exact_bodies_and_counts_what_it_can
 async def test_a_cancel_spares_the_other_messages_of_the_key(store, api, in_small_steps, default, count, expected):
     await store.start(pipeline(default))
     await store.play(on_time(*(sent_by(["alice", "bob"][n % 2], n, n) for n in range(count))), finish=False)
+    await store.run_until(store.now)  # the timer tries `until`, which gives the window its time
     selected = len(await api.pages("waiting", where=ALICE))
     done = await to_the_end(api.post, "waiting/cancel", where=ALICE, due_after=tick(50))
     assert (done["count"], done["left"]) == (selected, 0)
@@ -226,3 +228,13 @@ async def test_several_ids_are_all_looked_up_before_any_is_acted_on(store, api):
 )
 def test_a_condition_is_recorded_without_its_literals(source, kept):
     assert without_literals(source) == kept
+
+
+@pytest.mark.parametrize("rest", ["", " && data.b", " || data.b", " && data.b ? false : true", " && true || true"])
+@pytest.mark.parametrize("equality", ["data.a == '7'", 'data["a"] == 7', "attributes.delay == '7'"])
+def test_the_shortcut_for_an_equality_agrees_with_the_interpreter(equality, rest):
+    values = [b'"7"', b'"8"', b"7", b"7.0", b"8", b"true", b"null", b"[7]", b'"\\u0037"']
+    bodies = [b'{"a": %b, "b": true}' % each for each in values] + [b'{"b": false}', b"{}", b"[]", b"\xff"]
+    quick, plain = (Selector([], where=kind(equality + rest)) for kind in (Condition, Expression))
+    messages = [published(0, 0, data=body) for body in bodies]
+    assert list(map(quick.holds, messages)) == list(map(plain.holds, messages))
