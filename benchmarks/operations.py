@@ -17,7 +17,7 @@ import subprocess
 import sys
 import time
 from contextlib import aclosing
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import httpx
@@ -28,7 +28,6 @@ from jorel.core.envelope import Envelope, position
 from jorel.core.receipts import PUBSUB_DRIFT, Origin
 from jorel.core.routing import route_batch
 from jorel.core.steps.base import StepContext
-from jorel.core.times import to_datetime
 from jorel.dev.cluster import Cluster
 from jorel.operations import bulk, waiting
 from jorel.operations.scan import last_of
@@ -74,12 +73,19 @@ async def seed(database: Database) -> None:
         for routed in route_batch(PIPELINE, batch, StepContext(now)):
             await database.run(ingest, RouteVersions(PIPELINE), Origin("seed", PUBSUB_DRIFT), routed)
         if not (start + BATCH) % (25 * BATCH):
-            await database.run(tallies.fold, 0)
+            await _fold(database)
+
+
+async def _fold(database: Database) -> None:
+    """As a replica's housekeeping would."""
+    while (await database.run(tallies.fold, 0))[1]:
+        pass
 
 
 async def select(database: Database) -> None:
     """CPU time is this process's, without Postgres's."""
-    start = to_datetime(database.clock.now()) + timedelta(hours=12)
+    await _fold(database)
+    start = datetime.now(UTC) + timedelta(hours=12)
     hour = {"due_after": start, "due_before": start + timedelta(hours=1)}
     for name, fields in {
         "outputs in an hour": hour | {"only": "outputs"},

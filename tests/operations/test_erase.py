@@ -42,6 +42,7 @@ routing:
 pipelines:
   other: {default: {topic-name: out}}
 """
+PIPELINES = [parse_config(CONFIG).all[name].pipeline for name in ("default", "other")]
 KINDS = ["plain", "few", "last", "quoted", "remote", "fed", "fired", "json", "kept", "sum", "handed"]
 
 
@@ -64,30 +65,26 @@ async def tables_with(store, text):
     return {name for name, rows in dump.items() if any(text.encode() in each for each in texts_in(rows))}
 
 
-def both(kind, number=0):
+def both(kind, number=0, at=0):
     """They share the key of a window, and have keys of their own where a failure quotes them."""
+    delay = 10**7 if kind in ("plain", "few", "many", "last", "fed") else 0
     for who in (CUSTOMER, OTHER):
         key = f"{who[0]}{number}" if kind == "quoted" else "k"
-        each = sent_by(
-            who,
-            f"{kind}-{who[0]}{number}",
-            0,
-            10**7 if kind in ("plain", "few", "many", "last", "fed") else 0,
-            key,
-            message_type=kind,
-        )
+        each = sent_by(who, f"{kind}-{who[0]}{number}", at, delay, key, message_type=kind)
         each.attributes["who"] = who
         yield each
 
 
 async def test_nothing_of_the_customer_is_left_in_the_database(store, api):
-    await store.start(*parse_config(CONFIG).all.values())
+    await store.start(*PIPELINES)
     await store.receive(both("quoted", 1))
     await store.move(store.now + HOUR)
     assert await store.run(packing.pack, store.pipeline)
-    await store.receive([each for kind in KINDS for each in both(kind)])
-    await store.receive([each for number in range(5) for each in both("many", number)])
-    await store.receive([sent_by(CUSTOMER, "again", 0, None, "r", jorel_repeat="1000h")])
+    at = HOUR // TICK
+    await store.receive([each for kind in KINDS for each in both(kind, 0, at)])
+    await store.receive([each for number in range(5) for each in both("many", number, at)])
+    await store.receive([sent_by(CUSTOMER, "again", at, None, "r", jorel_repeat="1000h")])
+    await store.move(store.now + TICK)
     await store.fire(hands_over=False)
     places = {"outbox", "keys", "members", "handovers", "dead_letters", "events", "event_blocks"}
     assert await tables_with(store, CUSTOMER) == places
@@ -115,7 +112,7 @@ async def test_nothing_of_the_customer_is_left_in_the_database(store, api):
 
 
 async def test_an_erase_by_route_takes_a_dead_letters_copy_and_waits_for_a_packer(store, api):
-    await store.start(*parse_config(CONFIG).all.values())
+    await store.start(*PIPELINES)
     await store.receive(both("quoted"))
     await store.move(store.now + HOUR + TICK)
 
@@ -123,6 +120,7 @@ async def test_an_erase_by_route_takes_a_dead_letters_copy_and_waits_for_a_packe
         assert await packing.pack(tx, store.pipeline)
         erasing = asyncio.create_task(to_the_end(api.post, "erase", where=WHERE, route="quoted"))
         while not await tx.value("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"):
+            assert not erasing.done(), erasing.result()
             await asyncio.sleep(0.01)
         return erasing
 
