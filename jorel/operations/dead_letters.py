@@ -25,12 +25,11 @@ from jorel.operations.selector import Selecting
 from jorel.operations.views import Count, MessageView, View, view
 from jorel.store import dead_letters, stats
 from jorel.store.db import snapshots
-from jorel.store.db.codec import encode
 from jorel.store.db.connections import Database, Transaction
 from jorel.store.dead_letters import MAX_ID, Conditions, LetterRow
 from jorel.store.replay import replay as replay_letters
 from jorel.store.stats import Gauge
-from jorel.store.stored import StoredLetter
+from jorel.store.stored import StoredLetter, as_cursor, id_in
 from jorel.threads import in_thread
 
 Id = Annotated[int, Field(ge=0, le=MAX_ID)]
@@ -277,10 +276,10 @@ async def _batches(database: Database, which: Filter, conditions: Conditions, af
             yield _Batch(ids, [], after := ids[-1])
         return
     scanning = Scan(database, selector, letters=conditions)
-    async for found in scanning.pages([Part.DEAD_LETTERS], Part.DEAD_LETTERS + encode(after).hex()):
+    async for found in scanning.pages([Part.DEAD_LETTERS], Part.DEAD_LETTERS + as_cursor(after).hex()):
         verdicts = {each.id: verdict.is_selected for each, verdict in found.found if isinstance(each, StoredLetter)}
         ids, unevaluated = ([each for each in verdicts if verdicts[each] is wanted] for wanted in (True, None))
-        yield _Batch(ids, unevaluated, scan.id_in(found.last))
+        yield _Batch(ids, unevaluated, id_in(found.last))
 
 
 async def _rows(tx: Transaction, ids: list[int]) -> list[LetterRow]:

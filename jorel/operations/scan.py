@@ -10,9 +10,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import partial
-from typing import Annotated, NamedTuple
-
-from msgspec import Meta
+from typing import NamedTuple
 
 from jorel.core import erasure
 from jorel.core.effects import Stage
@@ -20,14 +18,24 @@ from jorel.core.erasure import Verdict
 from jorel.core.selection import Selector, as_judged
 from jorel.errors import JorelError
 from jorel.store import dead_letters
-from jorel.store.db.codec import Damaged, decoder, encode
 from jorel.store.db.connections import Database, Transaction
-from jorel.store.dead_letters import MAX_ID, Conditions
+from jorel.store.dead_letters import Conditions
 from jorel.store.keys import handovers
 from jorel.store.keys import scan as keys
 from jorel.store.keys.scan import FoundQueue
 from jorel.store.outbox import scan as outbox
-from jorel.store.stored import SCAN_ROWS, AsOf, HandedOver, Place, Stored, StoredLetter, StoredMember
+from jorel.store.stored import (
+    SCAN_ROWS,
+    AsOf,
+    HandedOver,
+    Place,
+    Stored,
+    StoredLetter,
+    StoredMember,
+    as_cursor,
+    id_in,
+    place_in,
+)
 from jorel.threads import in_thread
 
 CALL_SECONDS = 2.0  # after this long, a request ends with its page and gives a cursor
@@ -35,7 +43,6 @@ _PAGE_SECONDS = 1.0  # a slow condition gets shorter pages
 _WINDOWS_SORTED = 50_000  # at once, at most
 _WINDOWS_READ = 500
 
-_decode_place, _decode_id = decoder(Place), decoder(Annotated[int, Meta(ge=0, le=MAX_ID)])  # type: ignore[arg-type]
 _VERDICTS = {each: Verdict(each) for each in (True, False, None)}
 
 
@@ -160,7 +167,7 @@ class Scan:
             async for batch in self._members(windows, start):
                 yield batch
             if start := following:
-                yield [], encode(start)
+                yield [], as_cursor(start)
 
     async def _members(self, windows: Sequence[FoundQueue], after: Place) -> _Batches:
         while windows:
@@ -174,7 +181,7 @@ class Scan:
         while last is not None:
             found, last = await self.database.run(handovers.page, self.selector.pipelines, self.as_of, last)
             if last:
-                yield found, encode(last)
+                yield found, as_cursor(last)
 
     async def _letters(self, after: bytes) -> _Batches:
         async def read(tx: Transaction, last: int) -> list[StoredLetter]:
@@ -189,26 +196,12 @@ class Scan:
             for row in rows:
                 letter = row.decoded()
                 about = row.created, letter.envelope, letter.stage is not Stage.DAMAGED, row.id in counted
-                yield StoredLetter(encode(row.id), row.pipeline, row.route, *about, row.id, letter)
+                yield StoredLetter(as_cursor(row.id), row.pipeline, row.route, *about, row.id, letter)
 
         last = id_in(after)
         while letters := await self.database.run(read, last):
             last = letters[-1].id
             yield letters, letters[-1].place
-
-
-def place_in(after: bytes) -> Place:
-    return _checked(_decode_place(after)) if after else Place()
-
-
-def id_in(after: bytes) -> int:
-    return _checked(_decode_id(after)) if after else 0
-
-
-def _checked[T](decoded: T | Damaged) -> T:
-    if isinstance(decoded, Damaged):
-        raise JorelError("that is not a cursor that an earlier answer gave")
-    return decoded
 
 
 async def last_of[T](steps: AsyncGenerator[T], *, in_one_call: bool) -> T:

@@ -19,14 +19,13 @@ from jorel.operations.key_ids import key_fields
 from jorel.operations.scan import Part, Scan
 from jorel.operations.selector import Cursor, Selecting
 from jorel.operations.views import KeyedView, View, body_of
-from jorel.store.db.codec import encode
 from jorel.store.db.connections import Database, Transaction
 from jorel.store.keys import listing as keys
 from jorel.store.keys import scan as key_scan
 from jorel.store.outbox import listing as outbox
 from jorel.store.outbox import scan as outbox_scan
 from jorel.store.outbox.in_flight import leased_among
-from jorel.store.stored import SCAN_BYTES, SCAN_ROWS, Stored, StoredMember, StoredOutput
+from jorel.store.stored import SCAN_BYTES, SCAN_ROWS, Stored, StoredMember, StoredOutput, as_cursor, place_in
 from jorel.threads import in_thread
 
 
@@ -148,13 +147,13 @@ async def _steps(scanning: Scan, query: WaitingQuery) -> AsyncGenerator[_Step]:
             yield _Step(page.cursor)
     if whole_windows:
         after = bytes.fromhex(cursor[1:]) if in_windows else b""
-        start = scan.place_in(after)
+        start = place_in(after)
         async for places in scanning.window_places(after):
             listed = await scanning.database.run(keys.queues_of, list({place.key for place in places}))
             by_name = {(each.key, each.queue.number): each for each in listed}
             for place in places:
                 if place > start and (window := by_name.get((place.key, place.number))):
-                    yield _Step(Part.WINDOWS + encode(place).hex(), _window(window))
+                    yield _Step(Part.WINDOWS + as_cursor(place).hex(), _window(window))
 
 
 async def _total(tx: Transaction, selector: Selector, query: WaitingQuery) -> int:

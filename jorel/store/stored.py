@@ -1,5 +1,6 @@
 """Single messages as a scan finds them. A scan takes no lock, so any of them may have changed by now."""
 
+from collections.abc import Callable
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
@@ -7,6 +8,8 @@ from msgspec import Meta, Struct
 from jorel.core.effects import DeadLetter
 from jorel.core.envelope import Envelope
 from jorel.core.key_state import Member, Queue
+from jorel.errors import JorelError
+from jorel.store.db.codec import Damaged, decoder, encode
 from jorel.store.outbox.in_flight import LockedOutput
 from jorel.store.outbox.lanes import Lane
 
@@ -36,6 +39,28 @@ class Place(Struct, array_like=True, order=True, frozen=True, gc=False):
     @property
     def window(self) -> Place:
         return Place(self.wake, self.key, self.number)
+
+
+_decode_place: Callable[[bytes], Place | Damaged] = decoder(Place)
+_decode_id: Callable[[bytes], int | Damaged] = decoder(int)
+
+
+def as_cursor(place: Place | int) -> bytes:
+    return encode(place)
+
+
+def place_in(cursor: bytes) -> Place:
+    return _checked(_decode_place(cursor)) if cursor else Place()
+
+
+def id_in(cursor: bytes) -> int:
+    return min(_checked(_decode_id(cursor)), NEVER) if cursor else 0
+
+
+def _checked[T](decoded: T | Damaged) -> T:
+    if isinstance(decoded, Damaged):
+        raise JorelError("that is not a cursor that an earlier answer gave")
+    return decoded
 
 
 class Stored(Struct, gc=False):
