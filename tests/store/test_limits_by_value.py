@@ -62,7 +62,8 @@ async def test_another_value_goes_before_a_crowd_that_fell_due_earlier_is_parked
     await store.move(START + TICK)
     [lane] = await store.lanes()
     for _ in range(2):
-        await store.deliver(await store.claim(lane, 100))
+        if lease := await store.claim(lane, 100):
+            await store.deliver(lease)
     assert timeline(store) == [(1, "A0"), (1, "B0")]
     await run_to(store, 16)
     assert timeline(store)[2:] == [(6, "A1"), (16, "A2")]
@@ -116,7 +117,8 @@ async def test_a_message_that_keeps_failing_holds_up_its_ordering_key_and_not_it
     await store.settle(await store.claim(lane), Result(failed={0: Failure("no", 10 * SECOND)}, answered=True))
     for tick in (1, 5, 15, 1_000, 1_005):
         await store.move(START + tick * TICK)
-        await store.try_everything()
+        for _ in range(2):  # a claim that only takes a blocked row out of the queue is followed by another at once
+            await store.try_everything()
     assert timeline(store) == [(5, "A2"), (15, "A3"), (1_000, "A0"), (1_005, "A1")]
 
 
