@@ -615,6 +615,14 @@ CREATE INDEX audit_by_time ON jorel.audit (at, id);
 
 CREATE INDEX audit_to_log ON jorel.audit (at) WHERE NOT is_logged;
 
+ALTER TABLE jorel.keys ADD COLUMN last_due BIGINT DEFAULT 4611686018427387904;
+
+COMMENT ON COLUMN jorel.keys.last_due IS 'When its last window is due, if that is over a minute after its wake';
+
+ALTER TABLE jorel.keys ALTER COLUMN last_due DROP DEFAULT;
+
+CREATE INDEX keys_by_last_due ON jorel.keys (pipeline, last_due) WHERE last_due IS NOT NULL AND wake IS NOT NULL;
+
 UPDATE jorel.alembic_version SET version_num='0010' WHERE jorel.alembic_version.version_num = '0009';
 
 COMMIT;

@@ -244,6 +244,10 @@ keys = Table(
     _required("key", LargeBinary, primary_key=True),
     _required("pipeline", Name),
     _required("state", LargeBinary),
+    Column("last_due", BigInteger, comment="When its last window is due, if that is over a minute after its wake"),
+    Index(
+        "keys_by_last_due", "pipeline", "last_due", postgresql_where=text("last_due IS NOT NULL AND wake IS NOT NULL")
+    ),
     Index("keys_by_wake", "pipeline", "wake", postgresql_where=text("wake IS NOT NULL")),
     Index("keys_by_age", "pipeline", "idle_since", postgresql_where=text("idle_since IS NOT NULL")),
     comment="Each key's control marks and open windows; idle_since is by the pipeline's dedup_clock",

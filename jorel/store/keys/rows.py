@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from jorel.core.key_state import KeyState, KeyStates
-from jorel.core.times import MILLISECOND
+from jorel.core.times import MILLISECOND, MINUTE
 from jorel.store import dead_letters
 from jorel.store.db.arrays import bigints, byteas, tids
 from jorel.store.db.codec import Damaged, decode_state, encode
@@ -15,6 +15,8 @@ from jorel.store.ingest import watermarks
 from jorel.store.keys import members
 
 KEY_COLUMNS = "key, tidsend(ctid), state, wake"
+
+WAKE_SLACK = MINUTE  # a key's windows are due within this of its row's wake, unless the row has a `last_due`
 
 _BLANK = encode(KeyState())
 _SOON = 100 * MILLISECOND  # further than a turn looks ahead
@@ -31,6 +33,7 @@ class _Saved(Struct, gc=False):
     state: bytes
     wake: int | None
     idle_since: int | None
+    last_due: int | None = None
 
 
 class LockedKeys(KeyStates):
@@ -56,8 +59,11 @@ class LockedKeys(KeyStates):
         wake = state.wake
         # A wake that has moved later is left for the timer to find, because an update that moves no index is cheap.
         if wake is not None and (row := self.rows.get(key)) and self._now + _SOON < (row.wake or 0) < wake:
-            wake = row.wake
-        self._saved[key] = _Saved(encode(state), wake, None if state.queues else self._dedup_clock)
+            wake = row.wake if wake - (row.wake or 0) <= WAKE_SLACK else wake
+        saved = self._saved[key] = _Saved(encode(state), wake, None if state.queues else self._dedup_clock)
+        if wake is not None and len(state.queues) > 1:
+            last_due = max([queue.wake or 0 for queue in state.queues])
+            saved.last_due = last_due if last_due > wake + WAKE_SLACK else None
         del self[key]
 
     @property
@@ -74,8 +80,8 @@ class LockedKeys(KeyStates):
             blank = _Saved(_BLANK, None, self._dedup_clock)
             tx.write(
                 """
-                INSERT INTO keys (pipeline, key, state, wake, idle_since)
-                SELECT %s, unnest(%s), unnest(%s), unnest(%s), unnest(%s)
+                INSERT INTO keys (pipeline, key, state, wake, idle_since, last_due)
+                SELECT %s, unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s)
                 """,
                 self._pipeline,
                 byteas(new),
@@ -84,8 +90,9 @@ class LockedKeys(KeyStates):
         if changed := [key for key in self._saved if key in self.rows]:
             tx.write(
                 """
-                UPDATE keys SET state = new.state, wake = new.wake, idle_since = new.idle_since
-                FROM (SELECT unnest(%s), unnest(%s), unnest(%s), unnest(%s)) AS new (address, state, wake, idle_since)
+                UPDATE keys SET state = new.state, wake = new.wake, idle_since = new.idle_since, last_due = new.last_due
+                FROM (SELECT unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s))
+                    AS new (address, state, wake, idle_since, last_due)
                 WHERE keys.ctid = new.address
                 """,
                 tids([self.rows[key].address for key in changed]),
@@ -99,6 +106,7 @@ def _columns(saved: list[_Saved]) -> tuple[Any, ...]:
         byteas([each.state for each in saved]),
         bigints([each.wake for each in saved]),
         bigints([each.idle_since for each in saved]),
+        bigints([each.last_due for each in saved]),
     )
 
 

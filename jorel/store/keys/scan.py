@@ -1,7 +1,7 @@
 """Reading open windows and their members, without locks.
 
-A window's due time is inside its key's state. The row's `wake` is only no later than that, so a scan by due time reads
-every key that wakes sooner.
+A window's due time is inside its key's state. A scan by due time reads the keys that wake in its span or just before
+it, and those whose `last_due` says that a later window may lie there.
 """
 
 import time
@@ -22,6 +22,7 @@ from jorel.store.db.codec import Damaged, decode_member, decode_state, decoder, 
 from jorel.store.db.connections import Transaction
 from jorel.store.db.wire import Row
 from jorel.store.keys.members import columns_of
+from jorel.store.keys.rows import WAKE_SLACK
 from jorel.store.outbox.listing import as_listed
 from jorel.store.stats import Gauge
 from jorel.store.stored import NEVER, SCAN_BYTES, SCAN_ROWS, AsOf, Place, StoredMember, if_it_fits
@@ -120,7 +121,7 @@ async def soonest(tx: Transaction, selector: Selector, start: Place, limit: int)
         return len(wanted)
 
     for pipeline in selector.pipelines:
-        async for windows, wake in _walk(tx, selector, _BY_WAKE, pipeline, selector.end):
+        async for windows, wake in _by_wake(tx, selector, pipeline, max(selector.start, start.wake)):
             seen += await tx.meanwhile(partial(keep, windows, True))
             if len(best) == limit and wake > best[-1][0]:
                 tx.write("CLOSE ALL")
@@ -140,7 +141,7 @@ async def count(tx: Transaction, selector: Selector, *, members: bool) -> int:
     if total and selector.is_timed:
         total = 0
         for pipeline in selector.pipelines:
-            async for windows, _ in _walk(tx, selector, _BY_WAKE, pipeline, selector.end):
+            async for windows, _ in _by_wake(tx, selector, pipeline, selector.start):
                 total += sum(len(each.members) + each.stored if members else 1 for _, each in windows)
     return total
 
@@ -149,8 +150,22 @@ async def gauge(tx: Transaction, name: Gauge, selector: Selector) -> int:
     return await stats.gauge(tx, name, selector.pipelines, selector.route)
 
 
-_BY_WAKE = "SELECT key, state, wake FROM keys WHERE pipeline = %s AND wake < %s ORDER BY wake"
+_BY_WAKE = "SELECT key, state, wake FROM keys WHERE pipeline = %s AND wake >= %s AND wake < %s ORDER BY wake"
+_WOKEN_EARLIER = """
+    SELECT key, state, 0 FROM keys WHERE pipeline = %s AND last_due >= %s AND wake IS NOT NULL AND wake + 0 < %s
+    ORDER BY last_due
+"""
 _BY_KEY = "SELECT key, state, 0 FROM keys WHERE idle_since IS NULL AND pipeline = ANY (%s) AND key >= %s ORDER BY key"
+
+
+async def _by_wake(
+    tx: Transaction, selector: Selector, pipeline: str, start: int
+) -> AsyncIterator[tuple[list[tuple[bytes, _Outline]], int]]:
+    """Like `_walk`, over each key that can have a window due from `start` on."""
+    first = start - WAKE_SLACK
+    for statement, *bounds in ((_WOKEN_EARLIER, start, first), (_BY_WAKE, first, selector.end)):
+        async for page in _walk(tx, selector, statement, pipeline, *bounds):
+            yield page
 
 
 async def _walk(
