@@ -27,7 +27,8 @@ lock: ## Pin the dependencies anew; ARGS=--upgrade moves them to the newest
 
 test: install ## Run the tests
 	@scripts/install_browser.sh
-	.venv/bin/pytest -n $(WORKERS) --dist worksteal $(ARGS)
+	.venv/bin/pytest -n $(WORKERS) --dist worksteal $(or $(ARGS),-m "not alone")
+	$(if $(ARGS),,.venv/bin/pytest -m alone)
 
 chaos: install ## Inject 200 faults into three replicas under a million messages, and account for each
 	.venv/bin/python -m tests.chaos $(ARGS)

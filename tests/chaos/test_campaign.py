@@ -1,3 +1,5 @@
+import pytest
+
 from tests.chaos import faults
 from tests.chaos.broker import Output
 from tests.chaos.campaign import Campaign, schedule
@@ -5,12 +7,14 @@ from tests.chaos.checker import check
 from tests.chaos.workload import Input
 
 
+@pytest.mark.alone
 async def test_every_promise_holds_through_one_fault_of_each_kind(tmp_path):
     verdict = await Campaign(tmp_path, seed=1).run(12_000, schedule(faults.ALL, len(faults.ALL), seed=1), gap=1)
     assert verdict.examples == {}
     assert verdict.outputs > 4_000
 
 
+@pytest.mark.alone
 async def test_faults_that_are_aimed_at_some_messages_make_no_others_late(tmp_path):
     verdict = await Campaign(tmp_path, seed=4).run(1_200, faults.HARMLESS, gap=2)
     assert verdict.examples == {}

@@ -65,7 +65,7 @@ async def test_when_all_input_is_late_outputs_flow_that_late_and_obey_their_canc
 
 
 async def test_a_backlog_that_begins_late_keeps_its_cancel_and_the_wait_does_not_expire_the_rest(world):
-    config = "default: {topic-name: out, expires-after: 8s}"
+    config = "default: {topic-name: out, expires-after: 15s}"  # it starts 4 s overdue, and waits 15 s more
     replica = await world.start(config)
     await world.send(timer(1, 5), timer(2, 5))
     await world.stored("outbox", 2)

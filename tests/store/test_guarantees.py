@@ -192,7 +192,7 @@ def join_another_routes_window(monkeypatch):
 
 
 def never_supersede(monkeypatch):
-    monkeypatch.setattr(outputs, "_stale", lambda series, now: [])
+    monkeypatch.setattr(outputs, "stale_among", lambda series, now: [])
 
 
 def forget_cancels(monkeypatch):
