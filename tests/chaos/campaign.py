@@ -15,7 +15,7 @@ from jorel.dev.cluster import Cluster
 from tests.chaos import workload
 from tests.chaos.broker import ChaosBroker
 from tests.chaos.checker import check
-from tests.chaos.lateness import LATEST
+from tests.chaos.lateness import CATCHING_UP, LATEST
 from tests.support.connectors import Receiver
 from tests.support.postgres_proxy import PostgresProxy
 from tests.support.replica import Replica
@@ -169,7 +169,7 @@ class Campaign:
         while any(ticks.get(number, 0) < calm for number in alive) and time.monotonic() < give_up:
             if self.broker.unacked or max(ticks.values(), default=0) < time.time() - 2:
                 flowing_since = None
-            elif time.monotonic() - (flowing_since := flowing_since or time.monotonic()) > 2 * LATEST:
+            elif time.monotonic() - (flowing_since := flowing_since or time.monotonic()) > CATCHING_UP + LATEST:
                 break
             await asyncio.sleep(0.1)
         self.broker.feed(self.workload.request_to_end_repeats(), straggler_share=0)

@@ -95,8 +95,7 @@ def _check_each_input(inputs, out_at, verdict):
         if each.acked is None:
             verdict.fail("never acked", each)
         if each.cancel:
-            # A cancel is certain only if it is received before the due time.
-            if number in out_at and each.cancel.acked and each.cancel.acked < each.due:
+            if number in out_at and each.cancel.acked and each.cancel.acked < each.due - CERTAIN:
                 verdict.fail("sent though cancelled", each)
         elif each.kind not in _NOT_SENT_AS_IT_IS and number not in out_at:
             verdict.fail("lost", each)

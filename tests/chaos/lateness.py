@@ -5,12 +5,12 @@ from bisect import bisect_right
 LATEST = 5.0  # seconds, which leaves room for a machine that also runs Postgres, Pub/Sub and other tests
 CERTAIN = 0.15  # a control is sure to reach only what is due this much later
 NEAR = 3.0  # seconds before a fault in which a publish may not yet have been recorded, and after it
-_CATCHING_UP = 18.0  # how long the watermark may stay behind once a fault's late input has been read
+CATCHING_UP = 18.0  # how long the watermark may stay behind once a fault's late input has been read
 
 
 class Excuses:
     def __init__(self, spans):
-        self._spans = {keyed: _merged(spans, _CATCHING_UP * keyed) for keyed in (False, True)}
+        self._spans = {keyed: _merged(spans, CATCHING_UP * keyed) for keyed in (False, True)}
 
     def lateness(self, ready, at, *, keyed):
         spans, late = self._spans[keyed], at - ready
