@@ -1,11 +1,17 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import Future
+from queue import SimpleQueue
 from threading import Thread
+
+type _Inbox = SimpleQueue[Callable[[], None]]
+
+_KEPT = 8  # idle threads, since starting one costs as much as routing a small batch
+_idle: list[_Inbox] = []
 
 
 def in_thread[T](work: Callable[[], T]) -> asyncio.Future[T]:
-    """Like `asyncio.to_thread`, but a plugin that hangs in it cannot keep the process from exiting."""
+    """Like `asyncio.to_thread`, but a plugin that hangs in it holds up no other work, nor the process's exit."""
     future: Future[T] = Future()
 
     def run() -> None:
@@ -15,5 +21,22 @@ def in_thread[T](work: Callable[[], T]) -> asyncio.Future[T]:
             except BaseException as error:
                 future.set_exception(error)
 
-    Thread(target=run, daemon=True).start()
+    _idle_thread().put(run)
     return asyncio.wrap_future(future)
+
+
+def _idle_thread() -> _Inbox:
+    try:
+        return _idle.pop()
+    except IndexError:
+        inbox: _Inbox = SimpleQueue()
+        Thread(target=_serve, args=(inbox,), daemon=True).start()
+        return inbox
+
+
+def _serve(inbox: _Inbox) -> None:
+    while True:
+        inbox.get()()
+        if len(_idle) >= _KEPT:
+            return
+        _idle.append(inbox)
