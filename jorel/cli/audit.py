@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from jorel.cli.options import AsJson, InPipeline
-from jorel.cli.stored import PAGE, with_database
+from jorel.cli.stored import PAGE, tell_more, with_database
 from jorel.cli.terminal import print_json, print_table
 
 commands = typer.Typer()
@@ -43,5 +43,4 @@ def audit(
         print_table(["time", "who", "action", "pipeline", "route", "target", "count"], rows)
     else:
         print("No action is recorded.")
-    if found.next:
-        typer.echo(f"There are more: go on with --cursor {found.next}", err=True)
+    tell_more(found.next)

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from jorel.cli.terminal import counted, print_table, printable
-from jorel.operations.health import span
+from jorel.operations.health import span, timestamp
 
 if TYPE_CHECKING:
     from jorel.operations.bulk import Swept, Tally
@@ -182,4 +182,4 @@ def _say(*lines: str) -> None:
 
 
 def _time(moment: datetime | None) -> str | None:
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z") if moment else None
+    return timestamp(moment) if moment else None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from jorel.cli.options import AsJson, DueAfter, DueBefore, InPipeline, OnRoute, Type, Where, Yes
-from jorel.cli.stored import PAGE, Selected, confirm, tell_unevaluated, with_database, with_progress
+from jorel.cli.stored import PAGE, Selected, confirm, tell_more, tell_unevaluated, with_database, with_progress
 from jorel.cli.terminal import print_json
 from jorel.errors import JorelError
 
@@ -64,8 +64,7 @@ def waiting(
     else:
         reports.waiting(items, bodies)
     tell_unevaluated(unevaluated)
-    if more:
-        typer.echo(f"There are more: go on with --cursor {more}", err=True)
+    tell_more(more)
 
 
 @commands.command()

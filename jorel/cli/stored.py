@@ -108,6 +108,11 @@ async def with_progress[T](label: str, steps: AsyncGenerator[T], done: Callable[
     return step
 
 
+def tell_more(cursor: str | None) -> None:
+    if cursor:
+        typer.echo(f"There are more: go on with --cursor {cursor}", err=True)
+
+
 def tell_unevaluated(count: int | None) -> None:
     if count:
         typer.echo(f"Left out {counted(count, 'message')} that --where could not be evaluated on.", err=True)

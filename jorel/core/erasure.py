@@ -12,10 +12,9 @@ from jorel.core.expressions.body import checked_json
 from jorel.core.failure import StepFailed
 from jorel.core.json_text import opened
 from jorel.core.key_state import Member
+from jorel.core.message import COUNT
 from jorel.core.selection import Selector, as_judged
 from jorel.core.times import from_datetime
-
-_COUNT = "jorel-count"
 
 
 class Verdict(NamedTuple):
@@ -36,11 +35,11 @@ _decode_item = json.Decoder(_Item).decode
 
 
 def of_message(selector: Selector, message: Envelope) -> Verdict:
-    items = _items_in(message.data) if _COUNT in message.attributes else []
+    items = _items_in(message.data) if COUNT in message.attributes else []
     is_selected, kept = _sift(selector, message, items)
     if not kept:
         return Verdict(is_selected)
-    attributes = message.attributes | {_COUNT: str(len(kept))}
+    attributes = message.attributes | {COUNT: str(len(kept))}
     return Verdict(True, replace(message, data=b"[%b]" % b",".join(kept), attributes=attributes))
 
 

@@ -18,6 +18,7 @@ OUTPUT_ID = "jorel-id"
 REPEAT = "jorel-repeat"
 TIMEZONE = "jorel-timezone"
 TICK = "jorel-tick"
+COUNT = "jorel-count"
 
 
 class Message(Struct, gc=False):

@@ -1,6 +1,7 @@
 """One verdict on health, over every pipeline. The command and the page both show it, so they cannot disagree."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from typing import TYPE_CHECKING, Literal
 
 from jorel.core.times import SECOND, format_duration
@@ -90,7 +91,7 @@ def _of_pipeline(each: PipelineStatus) -> Iterator[Finding]:
     if each.attention:
         yield _finding("attention", f"Pipeline {name} needs attention: {each.attention}", name)
     elif not each.running:
-        last = each.last_beat.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        last = timestamp(each.last_beat)
         yield _finding("stopped", f"No replica runs pipeline {name}: the last one reported at {last}.", name)
     elif each.lag_cause:
         cause = _LAG_CAUSES[each.lag_cause if each.reading else Cause.NOT_READING].format(each.lagging_feeder)
@@ -115,6 +116,10 @@ def _of_route(route: RouteStatus) -> Iterator[tuple[Kind, str, str | None]]:
 
 def _finding(kind: Kind, detail: str, pipeline: str | None = None, route: str | None = None) -> Finding:
     return Finding(kind=kind, level=_KINDS[kind][0], pipeline=pipeline, route=route, detail=detail)
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def span(seconds: float) -> str:

@@ -93,10 +93,8 @@ class _Reading(Struct, gc=False):
         staying = [member for member in rest if not member.summary_of]
         if whole and (len(rest) == 1 or (queue.window and self.steps[queue.window.version].latest_only)):
             staying = []
-        if not all(
-            map(is_, reversed(staying), reversed(page), strict=False)
-        ):  # one among them has become a dead letter
-            staying = []
+        if not all(map(is_, reversed(staying), reversed(page), strict=False)):
+            staying = []  # one among them has become a dead letter
         consumed = page[: len(page) - len(staying)]
         queue.members = rest[: len(rest) - len(staying)]
         queue.stored -= len(consumed)

@@ -9,7 +9,7 @@ from jorel.core.expressions.expression import Expression
 from jorel.core.failure import StepFailed
 from jorel.core.key_state import Arrival, Member, OpenWindow, Trigger
 from jorel.core.limits import MAX_ATTRIBUTES
-from jorel.core.message import AGGREGATION_ID, MESSAGE_TYPE
+from jorel.core.message import AGGREGATION_ID, COUNT, MESSAGE_TYPE
 from jorel.core.steps.base import Step, StepContext, run_steps
 from jorel.core.steps.send import Send
 from jorel.core.times import format_instant
@@ -97,7 +97,7 @@ class WindowStep(Step):
 
     def output(self, reduced: Envelope, window: OpenWindow, trigger: Trigger, at: int, cancelled: bytes) -> Envelope:
         """What goes on when the window fires. `cancelled` is the latest cancel that the window has obeyed."""
-        key, added = reduced.key, {"jorel-count": str(window.held), "jorel-trigger": str(trigger)}
+        key, added = reduced.key, {COUNT: str(window.held), "jorel-trigger": str(trigger)}
         if window.key_text and not self.reducer.selects:
             key = self._named(reduced, window.key_text)
             added = {AGGREGATION_ID: window.key_text, **added}
