@@ -1,5 +1,6 @@
 import asyncio
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from queue import SimpleQueue
 from threading import Thread
@@ -7,6 +8,7 @@ from threading import Thread
 type _Inbox = SimpleQueue[Callable[[], None]]
 
 _KEPT = 8  # idle threads, since starting one costs as much as routing a small batch
+_WORKS_FOR, _RESTS_FOR = 0.001, 0.003
 _idle: list[_Inbox] = []
 
 
@@ -23,6 +25,16 @@ def in_thread[T](work: Callable[[], T]) -> asyncio.Future[T]:
 
     _idle_thread().put(run)
     return asyncio.wrap_future(future)
+
+
+def with_rests[T](items: Iterable[T]) -> Iterator[T]:
+    """For a thread's work that can wait. While it runs, the event loop waits for it after every system call."""
+    rested = time.monotonic()
+    for item in items:
+        yield item
+        if time.monotonic() - rested > _WORKS_FOR:
+            time.sleep(_RESTS_FOR)
+            rested = time.monotonic()
 
 
 def _idle_thread() -> _Inbox:

@@ -1,10 +1,11 @@
 import asyncio
 import threading
 import weakref
+from types import SimpleNamespace
 
 import pytest
 
-from jorel.threads import in_thread
+from jorel.threads import in_thread, with_rests
 from tests.support.waiting import until
 
 
@@ -26,3 +27,12 @@ async def test_an_idle_thread_does_not_keep_its_last_result():
     result = weakref.ref(await in_thread(set))
     await until(lambda: result() is None)
     assert result() is None
+
+
+def test_work_rests_between_its_items_only_once_it_has_run_for_a_while(monkeypatch):
+    done, rested_after = [], []
+    clock = SimpleNamespace(monotonic=lambda: 0.0004 * len(done), sleep=lambda _: rested_after.append(done[-1]))
+    monkeypatch.setattr("jorel.threads.time", clock)
+    for item in with_rests(range(7)):
+        done.append(item)
+    assert (done, rested_after) == ([0, 1, 2, 3, 4, 5, 6], [2, 5])

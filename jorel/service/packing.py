@@ -1,7 +1,6 @@
 """The loop that packs the history of keyed messages."""
 
 import asyncio
-import time
 from collections.abc import Mapping
 
 from jorel.service.running import RunningPipeline
@@ -15,8 +14,6 @@ async def pack_history(storage: Storage, pipelines: Mapping[str, RunningPipeline
     pause = _LOOK_EVERY
     while True:
         await asyncio.sleep(pause)
-        started = time.monotonic()
         due = await storage.run(packing.due, [running.pipeline for running in pipelines.values()])
         packed = [await storage.run(packing.pack, each.pipeline) for name in due if (each := pipelines.get(name))]
-        # A backlog gets half of the time, so that messages still flow.
-        pause = min(time.monotonic() - started, _LOOK_EVERY) if any(packed) else _LOOK_EVERY
+        pause = 0 if any(packed) else _LOOK_EVERY

@@ -13,6 +13,7 @@ from jorel.store.db.connections import Transaction
 from jorel.store.db.wire import Row
 from jorel.store.history.blocks import Block, packed
 from jorel.store.history.commits import Event, decode_events
+from jorel.threads import with_rests
 
 # A trace reads a row of every pack, so packs are large. Making one takes about three times its bytes in memory.
 _PACK_BYTES = 8_000_000
@@ -61,7 +62,7 @@ async def pack(tx: Transaction, pipeline: Pipeline) -> bool:
         return False
     rows, size = await _take(tx, pipeline.name, start, start + _span(pipeline))
     damaged: list[Damaged] = []
-    blocks = await tx.meanwhile(lambda: list(packed(_decoded(rows, damaged), size)))
+    blocks = await tx.meanwhile(lambda: list(with_rests(packed(with_rests(_decoded(rows, damaged)), size))))
     dead_letters.set_aside(tx, pipeline.name, "a row of key history", damaged)
     await add_blocks(tx, pipeline.name, blocks)
     return True
