@@ -3,6 +3,7 @@
 import psycopg
 import pytest
 
+from jorel.store.db.wire import Connection
 from tests.support.timeline import control, on_time, pipeline, published, route
 
 _ROWS_READ = """
@@ -56,3 +57,18 @@ async def test_steady_work_reads_few_rows_however_many_have_come_since_it_was_pl
     await play(100)
     assert {name for name, _ in read} == {"ingest", "fire_due", "claim", "settle"}
     assert [each for each in read if each[1] > 200] == []
+
+
+async def test_a_batch_with_timers_cancels_and_edits_takes_two_round_trips(store, monkeypatch):
+    async def counted(connection, statements, seconds):
+        trips.append(statements)
+        await exchange(connection, statements, seconds)
+
+    await store.start(pipeline(route("no"), route("last", message_type="edit")))
+    await store.receive([published("paid", 0, 10**6, key="paid")])
+    trips, exchange = [], Connection.exchange
+    monkeypatch.setattr(Connection, "exchange", counted)
+    edit = published("edit", 0, 10**6, key="page", message_type="edit")
+    await store.receive([published("kept", 0, 10**6, key="kept"), control("cancel", 1, "paid"), edit])
+    assert len(trips) == 2
+    assert await store.rows("SELECT count(*) FROM outbox") == [(1,)]
