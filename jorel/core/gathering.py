@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from jorel.core.effects import Control, Effects
-from jorel.core.envelope import time_of
+from jorel.core.envelope import Envelope, time_of
 from jorel.core.routing import Routed
 from jorel.core.times import MILLISECOND
 from jorel.core.windows.step import WindowsByVersion
@@ -19,6 +19,7 @@ YIELDS_FOR = 200 * MILLISECOND  # past its due time, by rule 2
 
 _ENOUGH_INPUTS = 1_000  # more would save nothing
 _ENOUGH_BYTES = 1_000_000
+_BACKLOG_MESSAGES, _BACKLOG_BYTES = 500, 500_000
 
 InputFirst = Callable[[bytes | None, int], bool]
 """Takes a key and a due time, and says whether rule 2 holds that back."""
@@ -26,6 +27,11 @@ InputFirst = Callable[[bytes | None, int], bool]
 
 def never(key: bytes | None, due: int) -> bool:
     return False
+
+
+def shows_backlog(batch: list[Envelope]) -> bool:
+    """Whether a source's batch is so large that more must be waiting."""
+    return len(batch) >= _BACKLOG_MESSAGES or sum([len(each.data) for each in batch]) >= _BACKLOG_BYTES
 
 
 @dataclass(eq=False)

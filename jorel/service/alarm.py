@@ -13,8 +13,8 @@ from collections.abc import Callable
 from jorel.core.times import MILLISECOND
 from jorel.store.db.clock import STEP, elapsed
 
-BEAT = 16 * MILLISECOND
-LOOKS_AHEAD = 21 * MILLISECOND  # less than Pub/Sub takes to deliver a cancel
+BEAT = 21 * MILLISECOND
+LOOKS_AHEAD = 25 * MILLISECOND  # less than Pub/Sub takes to deliver a cancel
 _BUSY_BEATS, _BUSY_WITHIN = 4, 400 * MILLISECOND
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from jorel.connectors.contracts import Batch, Source
 from jorel.core.envelope import Envelope
+from jorel.core.gathering import GATHER, shows_backlog
 from jorel.core.receipts import Origin
 from jorel.core.routing import Routed, distinct_in_order, named_keys, route_batch
 from jorel.core.shares import Share, shares_of
@@ -19,10 +20,8 @@ from jorel.store.pipelines.route_versions import RouteVersions
 from jorel.threads import in_thread
 
 _PATIENCE = 0.08  # seconds of steps for which a batch keeps the next one from being taken
-_TAKEN_WITHIN = 4 * BEAT  # a trickle is taken on the beat, and seldom needs to begin one
+_TAKEN_WITHIN = GATHER * 47 // 100  # a trickle is taken on the beat, and two beats must fit in one gathering
 _BATCHES_IN_HAND = 256  # with those that wait for a slow route
-_BACKLOG_MESSAGES = 500  # after a batch of this many, or this many bytes, the next is taken at once
-_BACKLOG_BYTES = 500_000
 
 
 @dataclass(eq=False)
@@ -67,7 +66,7 @@ class Ingest:
                 await gatherer.wait_for_room()
                 if not (batch := await source.take()):
                     return
-                is_trickle = source.origin.can_lag and not _shows_backlog(batch.messages)
+                is_trickle = source.origin.can_lag and not shows_backlog(batch.messages)
                 line = self._line_up(source.origin, batch.messages)
                 tasks.create_task(self._store_and_ack(source, batch, line))
                 del batch
@@ -172,7 +171,3 @@ class Ingest:
             else:
                 yield from self._parts(rest[: len(rest) // 2])
                 yield from self._parts(rest[len(rest) // 2 :])
-
-
-def _shows_backlog(messages: list[Envelope]) -> bool:
-    return len(messages) >= _BACKLOG_MESSAGES or sum([len(each.data) for each in messages]) >= _BACKLOG_BYTES

@@ -11,7 +11,7 @@ from jorel.store.commit import Committed
 from jorel.store.outbox.settle import Ended, settle
 
 # A crash repeats what was sent within these two times. The second is for a beat to come by itself.
-_GATHER, _PATIENCE = 90 * MILLISECOND, 60 * MILLISECOND
+_GATHER, _PATIENCE = 110 * MILLISECOND, 40 * MILLISECOND
 _ROWS_AT_ONCE = 4_000
 
 _Waiting = tuple[Ended, asyncio.Future[int]]

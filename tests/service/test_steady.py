@@ -2,10 +2,16 @@
 
 import asyncio
 
+import httpx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from jorel.connectors.pubsub.acks import AckGathering
+from jorel.dev.cluster import free_port
 from jorel.service.alarm import BEAT, Beat
 from jorel.store.db.clock import elapsed
 from tests.support.waiting import until
-from tests.support.world import message, numbers
+from tests.support.world import INGRESS, message, numbers
 
 CONFIG = """
 default: {topic-name: out}
@@ -34,6 +40,48 @@ async def test_a_trickle_shares_transactions_and_nothing_goes_early(world):
     assert sorted(numbers(outputs)) == list(range(600))
     assert [each.data for each in outputs if each.arrived < due[int(each.data)]] == []
     assert world.count("receipts") < 150
+
+
+async def test_a_trickle_shares_acks_and_a_stop_sends_those_that_wait(world):
+    replica = await world.start(CONFIG)
+    with world.broker.watching("acknowledge", INGRESS) as acks:
+        for number in range(150):
+            await world.send(message(number, delay="1h"))
+            await asyncio.sleep(0.02)
+        await world.stored("outbox", 150)
+        await replica.stop()
+    assert sum(len(request.ack_ids) for request in acks.requests) == 150
+    assert len(acks.requests) < world.count("receipts") * 2 / 3
+
+
+async def test_acks_wait_only_in_steady_traffic(monkeypatch):
+    async def goes_at_once(*, may_wait):
+        gathering.add(may_wait=may_wait)
+        waiting = asyncio.create_task(gathering.wait())
+        await asyncio.sleep(0)
+        return not waiting.cancel()
+
+    monkeypatch.setattr("jorel.connectors.pubsub.acks._STEADY_WITHIN", 3_600)
+    gathering = AckGathering()
+    assert [await goes_at_once(may_wait=True) for _ in range(10)] == [True] * 7 + [False] * 3
+    assert await goes_at_once(may_wait=False)
+    assert await goes_at_once(may_wait=True)
+
+
+@pytest.mark.alone
+async def test_a_replica_that_stands_by_leaves_what_is_on_time_to_the_timekeeper(world):
+    await world.start(CONFIG)
+    await until(lambda: world.sql("SELECT timekeeper FROM pipelines")[0][0])
+    await world.start(JOR_EL_HTTP_PORT=str(port := free_port()))
+    await world.send(*(message(n, delay=3 + n / 100, aggregation_id=n, message_type="edit") for n in range(300)))
+    await world.outputs("latest", 300)
+    await world.settled()
+    async with httpx.AsyncClient() as client:
+        metrics = (await client.get(f"http://127.0.0.1:{port}/metrics")).text
+    counts = [sample for family in text_string_to_metric_families(metrics) for sample in family.samples]
+    sent = [each.value for each in counts if each.name == "jorel_messages_total" and each.labels["outcome"] == "sent"]
+    assert sent
+    assert sum(sent) < 60  # it may help after a stall
 
 
 async def test_another_replica_keeps_time_once_the_timekeeper_is_gone(world):

@@ -1,7 +1,11 @@
 """Acks and deadline extensions. Both are unary calls, the only form that exactly-once subscriptions confirm."""
 
 import asyncio
+import math
+import time
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -21,6 +25,33 @@ _MAX_IDS = 1_000
 _MAX_BYTES = 500_000
 _TIMEOUT = 5.0
 _ACK_TRIES = 12
+_GATHER = 0.4
+_STEADY_BATCHES, _STEADY_WITHIN = 8, 1.0
+
+
+class AckGathering:
+    """A call costs much the same for any number of ids, so the small batches of steady traffic share one.
+
+    The wait risks only a redelivery after a crash, which is recognised.
+    """
+
+    def __init__(self) -> None:
+        self._recent = deque([-math.inf], _STEADY_BATCHES)
+        self._is_over = asyncio.Event()
+
+    def add(self, *, may_wait: bool) -> None:
+        """Tells of a batch that is ready. One that may not wait also ends the steady traffic."""
+        self._recent.extend([time.monotonic()] if may_wait else [-math.inf] * _STEADY_BATCHES)
+        if time.monotonic() - self._recent[0] > _STEADY_WITHIN:
+            self.end()
+
+    def end(self) -> None:
+        self._is_over.set()
+
+    async def wait(self) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._is_over.wait(), _GATHER)
+        self._is_over.clear()
 
 
 class Acks:

@@ -9,10 +9,11 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
-from jorel.connectors.pubsub.acks import Acks
+from jorel.connectors.pubsub.acks import AckGathering, Acks
 from jorel.connectors.pubsub.stream import ACK_DEADLINE, MAX_BYTES, MAX_MESSAGES, Stream, decode
 from jorel.connectors.pubsub.wire import Channel, Code, RpcError, describe
 from jorel.core.envelope import Envelope
+from jorel.core.gathering import shows_backlog
 from jorel.core.receipts import PUBSUB_DRIFT, Origin
 from jorel.errors import JorelError
 from jorel.outage import Outage
@@ -53,7 +54,7 @@ class Subscriber:
         self._channel, self._subscription = channel, subscription
         self.origin = Origin(subscription, PUBSUB_DRIFT, can_lag=True)
         self._client_id = uuid.uuid4().hex
-        self._acks = Acks(channel, subscription)
+        self._acks, self._gathering = Acks(channel, subscription), AckGathering()
         self._outage = Outage("pulling", {"subscription": subscription})
         self._streams: set[Stream] = set()
         self._deadline = ACK_DEADLINE
@@ -102,12 +103,20 @@ class Subscriber:
 
     def ack(self, batch: Batch) -> None:
         """Batches that were stored together are acked in one call."""
-        if batch.responses and not self._to_ack:
+        if not batch.responses:
+            return
+        if not self._to_ack:
             self._tasks.create_task(self._ack())
         self._to_ack += batch.responses
+        # Pub/Sub may keep an ordering key's next messages until these are acked.
+        is_ordered = any(message.ordering_key for message in batch.messages)
+        self._gathering.add(may_wait=not (is_ordered or self._closing or shows_backlog(batch.messages)))
+        if self._is_over(0.25):
+            self._gathering.end()
 
     def close(self) -> None:
         self._closing = True
+        self._gathering.end()
         self._changed.set()
         for stream in self._streams:
             stream.close()
@@ -190,6 +199,7 @@ class Subscriber:
                 self._tasks.create_task(self._acks.extend(_ack_ids(aging), self._deadline))
 
     async def _ack(self) -> None:
+        await self._gathering.wait()
         responses, self._to_ack = self._to_ack, []
         await self._acks.ack(_ack_ids(responses))
         self._last_acked = time.monotonic()
