@@ -17,7 +17,7 @@ import psycopg
 from jorel.store.db.arrays import adapters
 from jorel.store.db.wire import Connection
 
-_IDLE_SECONDS = 120  # longer than the time between bursts, since a new one must prepare every statement again
+_IDLE_SECONDS = 30  # longer than the time between peaks, since a new connection must prepare every statement again
 _CROWDED_SECONDS = 60  # after the last refusal
 _TURN_SECONDS = 0.5  # for which a crowded pool uses one connection
 _ASK_AGAIN_SECONDS = 0.1
