@@ -97,7 +97,7 @@ class Dispatcher:
         if any(lease.covers(due) for lease in self._lanes[lane].leases):
             self._settler.hurry()
         if self._missed_a_turn and due <= self._storage.now():
-            self._alarm.hurry()  # it has waited for one beat already
+            self._alarm.hurry()  # what that turn fired has waited for one beat already
 
     def end_backoff(self, lane: Lane) -> None:
         """It is over, or a reroute or another replica has ended it."""
@@ -132,7 +132,8 @@ class Dispatcher:
     async def _serve(self) -> None:
         while True:
             await self._alarm.wait()
-            self._missed_a_turn = not (self._is_behind or await self._let_timers_finish())
+            if not self._is_behind:
+                await self._let_timers_finish()
             if self._stopping:
                 return
             self._claiming, self._is_behind = True, False
@@ -146,15 +147,14 @@ class Dispatcher:
             if self._is_behind:
                 self._alarm.hurry()
 
-    async def _let_timers_finish(self) -> bool:
-        """Returns whether they did."""
+    async def _let_timers_finish(self) -> None:
         await asyncio.sleep(0)  # those that the same beat has woken start their turns
         if firing := [each.timers.at_rest for each in self._pipelines.values() if not each.timers.at_rest.is_set()]:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_WAIT_FOR_TIMERS):
                     for at_rest in firing:
                         await at_rest.wait()
-        return all(at_rest.is_set() for at_rest in firing)
+        self._missed_a_turn = not all(at_rest.is_set() for at_rest in firing)
 
     def _set_alarm(self, state: _LaneState) -> None:
         if state.since is not None and self._has_room(state):

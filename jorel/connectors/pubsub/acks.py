@@ -37,7 +37,7 @@ class AckGathering:
 
     def __init__(self) -> None:
         self._recent = deque([-math.inf], _STEADY_BATCHES)
-        self._is_over = asyncio.Event()
+        self._ended = asyncio.Event()
 
     def add(self, *, may_wait: bool) -> None:
         """Tells of a batch that is ready. One that may not wait also ends the steady traffic."""
@@ -46,12 +46,12 @@ class AckGathering:
             self.end()
 
     def end(self) -> None:
-        self._is_over.set()
+        self._ended.set()
 
     async def wait(self) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._is_over.wait(), _GATHER)
-        self._is_over.clear()
+            await asyncio.wait_for(self._ended.wait(), _GATHER)
+        self._ended.clear()
 
 
 class Acks:

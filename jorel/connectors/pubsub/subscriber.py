@@ -102,7 +102,7 @@ class Subscriber:
         return batch
 
     def ack(self, batch: Batch) -> None:
-        """Batches that were stored together are acked in one call."""
+        """Batches that were stored together, or that came in steady traffic, are acked in one call."""
         if not batch.responses:
             return
         if not self._to_ack:
