@@ -11,8 +11,8 @@ from psycopg.pq import Format
 
 _header = struct.Struct("!iiIii").pack
 _length = struct.Struct("!i").pack
-_bigint = struct.Struct("!q").pack
-_NULL, _BIGINT_LENGTH = _length(-1), _length(8)
+_bigint = struct.Struct("!iq").pack
+_NULL = _length(-1)
 
 adapters = AdaptersMap(postgres.adapters)
 
@@ -57,12 +57,9 @@ def byteas(values: Sequence[bytes | None], element: str = "bytea") -> _Array:
 
 
 def bigints(values: Sequence[int | None]) -> _Array:
-    if not values or (values[0] is None and values.count(None) == len(values)):
+    if values.count(None) == len(values):
         return _nulls("int8", len(values))
-    try:
-        return _array("int8", len(values), list(map(_bigint, values)), _BIGINT_LENGTH)
-    except struct.error:
-        return byteas([None if value is None else _bigint(value) for value in values], "int8")
+    return _array("int8", len(values), [_NULL if value is None else _bigint(8, value) for value in values])
 
 
 def texts(values: Sequence[str]) -> _Array:
