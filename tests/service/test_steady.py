@@ -2,16 +2,14 @@
 
 import asyncio
 
-import httpx
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from jorel.connectors.pubsub.acks import AckGathering
-from jorel.dev.cluster import free_port
 from jorel.service.alarm import BEAT, Beat
 from jorel.store.db.clock import elapsed
 from tests.support.waiting import until
 from tests.support.world import INGRESS, message, numbers
+from tests.web.served import address_of, get, value
 
 CONFIG = """
 default: {topic-name: out}
@@ -72,16 +70,13 @@ async def test_acks_wait_only_in_steady_traffic(monkeypatch):
 async def test_a_replica_that_stands_by_leaves_what_is_on_time_to_the_timekeeper(world):
     await world.start(CONFIG)
     await until(lambda: world.sql("SELECT timekeeper FROM pipelines")[0][0])
-    await world.start(JOR_EL_HTTP_PORT=str(port := free_port()))
+    address = await address_of(await world.start(JOR_EL_HTTP_PORT="0"))
     await world.send(*(message(n, delay=3 + n / 100, aggregation_id=n, message_type="edit") for n in range(300)))
     await world.outputs("latest", 300)
     await world.settled()
-    async with httpx.AsyncClient() as client:
-        metrics = (await client.get(f"http://127.0.0.1:{port}/metrics")).text
-    counts = [sample for family in text_string_to_metric_families(metrics) for sample in family.samples]
-    sent = [each.value for each in counts if each.name == "jorel_messages_total" and each.labels["outcome"] == "sent"]
-    assert sent
-    assert sum(sent) < 60  # it may help after a stall
+    sent = value(await get(f"{address}/metrics"), "jorel_messages_total", outcome="sent")
+    assert sent is not None
+    assert sent < 60  # it may help after a stall
 
 
 async def test_another_replica_keeps_time_once_the_timekeeper_is_gone(world):

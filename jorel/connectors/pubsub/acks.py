@@ -5,10 +5,10 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from jorel.connectors.pubsub.stream import within
 from jorel.connectors.pubsub.wire import (
     AcknowledgeRequest,
     Channel,
@@ -49,8 +49,7 @@ class AckGathering:
         self._ended.set()
 
     async def wait(self) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._ended.wait(), _GATHER)
+        await within(_GATHER, self._ended.wait)
         self._ended.clear()
 
 

@@ -109,16 +109,16 @@ class Stream:
             self._sent = time.monotonic()
             announced = self.deadline
             # A write that crosses the server's refusal makes gRPC report INTERNAL in place of the reason.
-            await _within(_FIRST_PING_AFTER, self._closing.wait)
+            await within(_FIRST_PING_AFTER, self._closing.wait)
             while not self._closing.is_set() and not self._is_silent():
                 changed = self.deadline != announced
                 announced = self.deadline
                 async with asyncio.timeout(_SILENT_AFTER):
                     await call.write(StreamingPullRequest(stream_ack_deadline_seconds=announced if changed else 0))
-                await _within(_PING_EVERY, self._closing.wait)
+                await within(_PING_EVERY, self._closing.wait)
             if self._answers_pings and self._is_silent():
                 self._channel.replace_if_silent(connection, self.heard)
-            await _within(_DRAIN_TIMEOUT, call.done_writing)
+            await within(_DRAIN_TIMEOUT, call.done_writing)
         await asyncio.sleep(_DRAIN_TIMEOUT)
         call.cancel()
 
@@ -128,7 +128,7 @@ class Stream:
         return time.monotonic() - self.heard > (_SILENT_AFTER if self._answers_pings else _SILENT_AFTER_UNANSWERED)
 
 
-async def _within(seconds: float, wait: Callable[[], Any]) -> None:
+async def within(seconds: float, wait: Callable[[], Any]) -> None:
     with suppress(TimeoutError):
         await asyncio.wait_for(wait(), seconds)
 
