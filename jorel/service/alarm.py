@@ -1,21 +1,22 @@
 """Sleeping until something is due, and keeping the beat.
 
 A transaction costs much the same for one message as for fifty. So on a busy replica, what falls due waits for up to
-`BEAT` for more to join it. Then a beat begins, in which every loop that has work does it once. A beat also leases what
-falls due just after it, and holds that until its time. On a quiet replica a beat begins as soon as anything is due, so
-a lone message goes at its time.
+`BEAT` for more to join it. Then a beat begins, in which every loop that has work does it once. A beat also takes what
+falls due just after it (`core/looking_ahead.py`). On a quiet replica a beat begins as soon as anything is due, so a
+lone message goes at its time.
 """
 
 import asyncio
 from collections import deque
 from collections.abc import Callable
 
+from jorel.core.looking_ahead import FAR, NEAR
 from jorel.core.times import MILLISECOND
 from jorel.store.db.clock import STEP, elapsed
 
 BEAT = 21 * MILLISECOND
-LOOKS_AHEAD = 25 * MILLISECOND  # less than Pub/Sub takes to deliver a cancel
-_BUSY_BEATS, _BUSY_WITHIN = 4, 400 * MILLISECOND
+RESTED_AFTER = FAR + 4 * MILLISECOND  # a loop that looks ahead has no need to wait for longer between two rounds
+_BUSY_BEATS, _BUSY_WITHIN = 4, 500 * MILLISECOND
 
 
 class Beat:
@@ -30,9 +31,8 @@ class Beat:
         return self._recent[-1]
 
     @property
-    def ahead(self) -> int:
-        """How far past the present this beat's work may reach."""
-        return LOOKS_AHEAD if self._is_busy(elapsed()) else 0
+    def is_busy(self) -> bool:
+        return self._is_busy(elapsed())
 
     def next_for(self, instant: int, patience: int) -> int:
         """When a beat must begin for work that is ready then."""
@@ -65,7 +65,8 @@ class Alarm:
 
     @property
     def ahead(self) -> int:
-        return self._beat.ahead if self._beat and self._looks_ahead else 0
+        """The most by which its loop's work may reach past the present."""
+        return FAR if self._looks_ahead and self._beat and self._beat.is_busy else 0
 
     def set(self, at: int | None) -> None:
         if at is not None and (self._at is None or at < self._at):
@@ -86,7 +87,7 @@ class Alarm:
         self.snooze(0)
 
     def hear_beat(self) -> None:
-        if self._at is not None and self._at <= self._now() + self.ahead:
+        if self._at is not None and self._at <= self._now() + min(self.ahead, NEAR):
             self._changed.set()
 
     async def wait(self) -> int:
@@ -111,9 +112,12 @@ class Alarm:
         if not beat or (self._is_hurried and ready <= instant):
             return ready - instant
         self._is_hurried = False
-        if self._rang < beat.began and ready <= beat.began + self.ahead and self._quiet_until <= instant:
+        if self._rang < beat.began and ready <= beat.began + min(self.ahead, NEAR) and self._quiet_until <= instant:
             return 0
-        if (remaining := beat.next_for(ready, self.patience) - instant) <= 0:
+        begins = beat.next_for(ready, self.patience)
+        if self._looks_ahead:
+            begins = min(begins, max(ready, self._rang + RESTED_AFTER))
+        if (remaining := begins - instant) <= 0:
             beat.begin()
         return remaining
 

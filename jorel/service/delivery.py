@@ -7,7 +7,8 @@ so a pause, a cancel or an expiry stops them, however slow their destination is.
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, nullcontext
 from itertools import groupby
 
@@ -17,15 +18,16 @@ from jorel.core.destination import DestinationFailed, Feed, PublishFailed, Refus
 from jorel.core.effects import DeadLetter, Stage
 from jorel.core.envelope import Envelope
 from jorel.core.message import OUTPUT_ID
-from jorel.core.times import SECOND
-from jorel.service.alarm import LOOKS_AHEAD
+from jorel.core.times import MILLISECOND, SECOND
 from jorel.service.settler import Settler
+from jorel.store.db.clock import elapsed
 from jorel.store.outbox.lanes import LaneKind
 from jorel.store.outbox.leases import LEASE, Lease
 from jorel.store.outbox.settle import Ended, Failure, Result
-from jorel.store.outbox.sort_keys import sort_key_before, time_in
+from jorel.store.outbox.sort_keys import time_in
 
 _BEGIN_WITHIN = 1.2
+_SHARE_A_CALL = 20 * MILLISECOND  # rows that are due within this of each other wait for the last of them
 _TIMER_STEP = 0.0005  # the loop rounds a sleep to whole milliseconds
 
 Run = list[int]  # rows that go out one call at a time, by index
@@ -45,10 +47,10 @@ class Delivery(ABC):
         self.stopping, self.is_retry = False, any(row.attempts for row in lease.rows)
         # The next message of an ordering key waits for the settlement, and so does a fed pipeline's watermark.
         self.is_awaited = isinstance(lease.lane.destination, Feed) or any(each.ordering_key for each in lease.messages)
+        self.is_cancelled: Callable[[Envelope], bool] = lambda _: False  # since the claim
         self._slots = [slots.retries, slots.calls] if self.is_retry else [slots.calls]
         self._max_attempts, self._failures_in_a_row = max_attempts, 0
-        self._granted, self._begun = time.monotonic(), 0
-        self._deadline = self._granted + _BEGIN_WITHIN
+        self._deadline, self._begun = time.monotonic() + _BEGIN_WITHIN, 0
 
     @abstractmethod
     async def publish(self) -> None:
@@ -70,40 +72,56 @@ class Delivery(ABC):
         return [self.lease.messages[index] for index in indexes]
 
     async def _send_all(self, pace: Pace) -> None:
-        runs = [run for indexes in self._ready_and_ahead() for run in self._runs(indexes, pace)]
+        runs = [(at, run) for at, indexes in self._by_time() for run in self._runs(indexes, pace)]
         pending = iter(runs)
 
         async def work() -> None:
-            for run in pending:
+            for at, run in pending:
+                if at > self.lease.claimed:
+                    await self._wait_until(at)
+                    run = self._without_cancelled(run)
                 while run and await self._send(batch := await self._next_batch(run, pace)):
                     run = run[len(batch) :]
 
         await (work() if len(runs) == 1 else asyncio.gather(*(work() for _ in runs[: pace.calls])))
 
     async def _next_batch(self, run: Run, pace: Pace) -> list[int]:
-        """Waits until it may go, since a lease can hold rows before their time, and a rate's coming allowance."""
+        """Waits until it may go, since a lease can hold a rate's coming allowance."""
         batch, lease = run[: self._batch_size(pace, run[0])], self.lease
-        at = time_in(max([lease.rows[index].sort_key for index in batch]))
         if lease.rate:
             self._begun += len(batch)
-            at = max(at, lease.first_send + lease.rate.time_for(self._begun - 1))
-        while (early := self._granted + (at - lease.claimed) / SECOND - time.monotonic()) > 0:
-            await asyncio.sleep(early + _TIMER_STEP)
+            await self._wait_until(lease.first_send + lease.rate.time_for(self._begun - 1))
         return batch
 
-    def _ready_and_ahead(self) -> list[list[int]]:
-        """The rows that may go now, and those that were leased before their time. An order group stays together."""
+    async def _wait_until(self, at: int) -> None:
+        while (early := self.lease.claimed_by + at - self.lease.claimed - elapsed()) > 0:
+            await asyncio.sleep(early / SECOND + _TIMER_STEP)
+
+    def _by_time(self) -> Iterator[tuple[int, list[int]]]:
+        """The rows that go out together, and when. Some may have been leased before their time."""
         lease, rows = self.lease, self.lease.rows
-        not_yet = sort_key_before(lease.claimed + 1)
-        ahead = {index for index, row in enumerate(rows) if row.sort_key > not_yet}
-        if ahead and time_in(max([row.sort_key for row in rows])) - min([row.due for row in rows]) < LOOKS_AHEAD:
-            ahead.clear()  # so near each other that they can share a call
-        if ahead and lease.lane.kind is LaneKind.ORDERED:
-            groups = {rows[index].group for index in ahead}
-            ahead = {index for index, row in enumerate(rows) if row.group in groups}
         indexes = [index for index in range(len(rows)) if index not in lease.dead]
-        parts = [index for index in indexes if index not in ahead], [index for index in indexes if index in ahead]
-        return [part for part in parts if part]
+        if time_in(lease.stretch[1]) <= lease.claimed:
+            yield from [(lease.claimed, indexes)] if indexes else []
+            return
+        times = [time_in(row.sort_key) for row in rows]
+        if lease.lane.kind is LaneKind.ORDERED:  # an order group stays together
+            last = dict(sorted(zip([row.group for row in rows], times, strict=True)))
+            times = [last[row.group] for row in rows]
+        indexes.sort(key=times.__getitem__)
+        while indexes:
+            count = bisect_right(indexes, max(times[indexes[0]] + _SHARE_A_CALL, lease.claimed), key=times.__getitem__)
+            yield times[indexes[count - 1]], indexes[:count]
+            indexes = indexes[count:]
+
+    def _without_cancelled(self, run: Run) -> Run:
+        """Those go back to wait for their cancel to be stored, and so does the rest of their order group."""
+        lease = self.lease
+        stopped = {index for index in run if self.is_cancelled(lease.messages[index])}
+        if stopped and lease.lane.kind is LaneKind.ORDERED:
+            groups = {lease.rows[index].group for index in stopped}
+            stopped = {index for index in run if lease.rows[index].group in groups}
+        return [index for index in run if index not in stopped]
 
     def _runs(self, indexes: list[int], pace: Pace) -> Iterator[Run]:
         """An order group stays in one run. Groups share a run where one call can hold them."""

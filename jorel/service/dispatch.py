@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from jorel.core.destination import Destination, RemoteStep, Sink
-from jorel.core.times import SECOND
+from jorel.core.looking_ahead import FAR, NEAR
+from jorel.core.times import MINUTE, SECOND
 from jorel.outage import Outage
 from jorel.service.alarm import Alarm
 from jorel.service.connectors import Connectors
@@ -44,13 +45,21 @@ class _LaneState:
     outage: Outage  # of the whole destination
     retries: Outage  # of single messages
     since: int | None = None  # the due time of the first row that may be free
+    first_seen: int | None = None  # that of an earlier row, which is most likely leased
     quiet_until: int = 0  # by `elapsed`
+    near_until: int = 0  # the same. Rows have lately had to wait for its leases, so those must not reach far ahead
     # Those of rows on their first try are apart, since a retry that hangs must not keep others waiting.
     leases: list[Lease] = field(default_factory=list)
     retry_leases: list[Lease] = field(default_factory=list)
     rows: int = FEW_ROWS
     last: Claim = field(default_factory=Claim)
     served: int = 0  # when it last had a lease, by `elapsed`
+
+    def keep_near(self) -> None:
+        self.near_until = elapsed() + MINUTE
+
+    def ahead(self, most: int, instant: int) -> int:
+        return min(most, NEAR) if instant < self.near_until else most
 
 
 class Dispatcher:
@@ -95,9 +104,18 @@ class Dispatcher:
         """The same, for a row that has just been stored, and may lie within the stretch of a lease."""
         self.expect(lane, due)
         if any(lease.covers(due) for lease in self._lanes[lane].leases):
+            self._lanes[lane].keep_near()
             self._settler.hurry()
         if self._missed_a_turn and due <= self._storage.now():
             self._alarm.hurry()  # what that turn fired has waited for one beat already
+
+    def expect_first(self, lane: Lane, due: int) -> None:
+        """The same, for the lane's first row. In steady traffic it is leased, and the next claim can look at it."""
+        state = self._lanes.get(lane)
+        if state and state.leases and state.since is not None and state.since < self._storage.now() + FAR:
+            state.first_seen = due
+        else:
+            self.expect(lane, due)
 
     def end_backoff(self, lane: Lane) -> None:
         """It is over, or a reroute or another replica has ended it."""
@@ -173,8 +191,9 @@ class Dispatcher:
 
     def _requests(self) -> list[Request]:
         """For the lanes that have something due, the one that has waited longest first."""
-        until, instant, rows, requests = self._storage.now() + self._alarm.ahead, elapsed(), 0, []
-        due = [each for each in self._lanes.values() if each.since is not None and each.since <= until]
+        now, most, instant, rows, requests = self._storage.now(), self._alarm.ahead, elapsed(), 0, []
+        lanes = self._lanes.values()
+        due = [each for each in lanes if each.since is not None and each.since <= now + each.ahead(most, instant)]
         for state in sorted(due, key=lambda state: state.served):
             if not (running := self._pipelines.get(state.lane.pipeline)):
                 state.since = None  # its messages wait for a replica that runs it, and knows its limits
@@ -182,18 +201,19 @@ class Dispatcher:
                 if (rows := rows + state.rows) > _CLAIM_ROWS:
                     self._is_behind = True
                     break
-                requests.append(self._request(state, running))
-                state.since = None
+                requests.append(self._request(state, running, state.ahead(most, instant)))
+                state.since = state.first_seen = None
         return requests
 
-    def _request(self, state: _LaneState, running: RunningPipeline) -> Request:
+    def _request(self, state: _LaneState, running: RunningPipeline, ahead: int) -> Request:
         lane, last = state.lane, state.last
-        request = Request(lane, state.since or 0, min(state.rows, state.most_rows), sweep=last.sweep, lag=last.lag)
+        since = min([each for each in (state.since, state.first_seen) if each is not None])
+        request = Request(lane, since, min(state.rows, state.most_rows), sweep=last.sweep, lag=last.lag)
         request.input_first, request.crowd = running.ingest.comes_first, last.crowd
         if route := running.pipeline.routes_by_name.get(lane.route):
             request.obey(route)
             request.allowance = min(self._round_trip, _MOST_ALLOWANCE)
-        request.ahead = 0 if request.rate else self._alarm.ahead
+        request.ahead = 0 if request.rate else ahead
         return request
 
     def _most_rows(self, destination: Destination) -> int:
@@ -226,7 +246,10 @@ class Dispatcher:
         most = _LEASE_ROWS if is_behind or len(lease.rows) > FEW_ROWS // 2 else FEW_ROWS
         state.rows, state.served = min(most, 2 + 2 * LEASE_BYTES * len(lease.rows) // (lease.size + 1)), elapsed()
         delivery = self._delivery(running, lease, route.max_attempts if route else None, asked_at)
+        if delivery.is_awaited:
+            state.keep_near()
         delivery.is_awaited |= is_behind
+        delivery.is_cancelled = running.ingest.cancels.reach
         (state.retry_leases if delivery.is_retry else state.leases).append(lease)
         self._bytes += lease.size
         self._is_behind |= is_behind

@@ -46,7 +46,7 @@ async def poll(storage: Storage, pipelines: Pipelines, dispatcher: Dispatcher) -
                 if retry_at <= tx.now:
                     dispatcher.end_backoff(lane)
                 if running.attends_to(due):
-                    dispatcher.expect(lane, due)
+                    dispatcher.expect_first(lane, due)
                 times.append(due)
         for name, wake in (await firing.next_wakes(tx)).items():
             if wake is not None and (running := pipelines.get(name)):

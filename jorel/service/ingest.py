@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 
 from jorel.connectors.contracts import Batch, Source
 from jorel.core.envelope import Envelope
-from jorel.core.gathering import GATHER, shows_backlog
+from jorel.core.gathering import shows_backlog
+from jorel.core.looking_ahead import RecentCancels
 from jorel.core.receipts import Origin
 from jorel.core.routing import Routed, distinct_in_order, named_keys, route_batch
 from jorel.core.shares import Share, shares_of
 from jorel.core.steps.base import StepContext
-from jorel.service.alarm import BEAT, Alarm
+from jorel.service.alarm import BEAT, RESTED_AFTER, Alarm
 from jorel.service.gatherer import Gatherer, as_dead_letter
 from jorel.service.storage import Storage
 from jorel.store.commit import Committed
@@ -20,7 +21,7 @@ from jorel.store.pipelines.route_versions import RouteVersions
 from jorel.threads import in_thread
 
 _PATIENCE = 0.08  # seconds of steps for which a batch keeps the next one from being taken
-_TAKEN_WITHIN = GATHER * 47 // 100  # a trickle is taken on the beat, and two beats must fit in one gathering
+_TAKEN_WITHIN = RESTED_AFTER // 2  # a trickle is taken on the beat, and two beats must fit in one gathering
 _BATCHES_IN_HAND = 256  # with those that wait for a slow route
 
 
@@ -52,7 +53,7 @@ class Ingest:
         self, storage: Storage, routes: RouteVersions, sources: list[Source], on_committed: Callable[[Committed], None]
     ) -> None:
         self._storage, self._routes, self._on_committed = storage, routes, on_committed
-        self._sources = sources
+        self._sources, self.cancels = sources, RecentCancels()
         self._line: list[_Routing] = []
         self._gatherers: dict[Origin, Gatherer] = {}
         self._room = asyncio.Semaphore(_BATCHES_IN_HAND)
@@ -146,6 +147,7 @@ class Ingest:
             part = await in_thread(parts.__next__) if is_slow else next(parts)
             left -= len(part.inputs)
             routing.names |= part.effects.keys_named()
+            self.cancels.add(part.effects.marks)
             if not left:
                 routing.routed.set()  # the next share starts only once this one's keys are known
             await routing.wait_for_earlier()

@@ -8,6 +8,7 @@ from functools import partial
 import structlog
 
 from jorel.core.gathering import InputFirst
+from jorel.core.looking_ahead import FAR
 from jorel.core.times import MILLISECOND, SECOND
 from jorel.outage import Outage
 from jorel.service.alarm import Alarm
@@ -44,7 +45,7 @@ class Timers:
         self._storage, self._routes, self._on_committed = storage, routes, on_committed
         self._limit = _KEYS_A_TURN
         self._fire = partial(firing.fire_due, patience=Patience(), input_first=input_first)
-        self._lag = 0
+        self._lag, self._ahead = 0, FAR  # from the last turn, which spares the next from locking keys in vain
         self._waited = 0
         self._outage = Outage("firing a window", {"pipeline": routes.pipeline.name})
 
@@ -98,8 +99,9 @@ class Timers:
             self._on_committed(moved)
 
     async def _turn(self, since: int) -> Turn:
-        turn = await self._storage.run_often(self._fire, self._routes, self._limit, since, self._lag, self._alarm.ahead)
-        self._lag = turn.lag
+        ahead = min(self._ahead, self._alarm.ahead)
+        turn = await self._storage.run_often(self._fire, self._routes, self._limit, since, self._lag, ahead)
+        self._lag, self._ahead = turn.lag, turn.ahead
         self._on_committed(turn.committed)
         return turn
 

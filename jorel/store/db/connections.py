@@ -84,7 +84,7 @@ class Transaction:
     def __init__(
         self, connection: Connection, known: set[object], read_clock: Callable[[int, int], int], prepares: bool
     ) -> None:
-        self.now = 0
+        self.now = self.now_by = 0  # the second is an `elapsed` by which the database's clock had reached the first
         self.known = known  # rows that this process has seen committed, and need not insert again
         self.remembered: dict[object, Any] = {}  # what this transaction need read or make only once
         self.before_commit: list[Callable[[], None]] = []
@@ -189,6 +189,7 @@ class Transaction:
             self._connection.was_slow = True
         if not self.has_begun and self._clock.rows:
             self.has_begun, self.now = True, self._read_clock(self._clock.rows[0][0], asked)
+            self.now_by = elapsed()
 
 
 class Database:

@@ -12,6 +12,7 @@ from jorel.core import controls
 from jorel.core.effects import Effects
 from jorel.core.gathering import YIELDS_FOR, InputFirst, never
 from jorel.core.key_state import PAGE_BYTES, PAGE_MEMBERS, QueueName
+from jorel.core.looking_ahead import NEAR, ahead_for
 from jorel.core.plugin_versions import NeedsAttention
 from jorel.core.steps.base import StepContext
 from jorel.core.times import SECOND
@@ -40,6 +41,7 @@ class Turn:
     skipped: int | None  # the wake time of a key that was passed over, because someone else has it locked
     handovers: bool  # whether any wait
     lag: int  # how far the watermark is behind
+    ahead: int  # as far as its keys' windows allow a turn to look
 
 
 async def next_wakes(tx: Transaction) -> dict[str, int | None]:
@@ -93,7 +95,8 @@ async def fire_due(
     if rows and tx.now - (rows[-1].wake or 0) < YIELDS_FOR:
         rows = [row for row in rows if not input_first(row.key, row.wake or 0)]
     locked = LockedKeys(pipeline, {row.key for row in rows}, rows, tx.now, await watermarks.dedup_clock(tx, pipeline))
-    effects = await _fire(tx, routes, locked, watermark, patience)
+    allowed = ahead_for(map(locked.__getitem__, locked.rows), watermark) if len(rows) < limit else NEAR
+    effects = await _fire(tx, routes, locked, found.reach(min(ahead, allowed)), patience)
     committed = await commit(tx, pipeline, effects, routes.windows, locked)
     following = tx.ask(
         """
@@ -108,7 +111,8 @@ async def fire_due(
     passed_over = committed.wake is not None and committed.wake < (
         (rows and rows[0].wake) or min(found.at, until - ahead)
     )
-    return Turn(committed, len(rows), committed.wake if passed_over else None, handed_over, tx.now - found.at)
+    skipped = committed.wake if passed_over else None
+    return Turn(committed, len(rows), skipped, handed_over, tx.now - found.at, allowed)
 
 
 async def commit_handovers(tx: Transaction, routes: RouteVersions) -> Committed | None:

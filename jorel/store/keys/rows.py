@@ -7,7 +7,8 @@ from typing import Any
 from msgspec import Struct
 
 from jorel.core.key_state import KeyState, KeyStates
-from jorel.core.times import MILLISECOND, MINUTE
+from jorel.core.looking_ahead import FAR
+from jorel.core.times import MINUTE
 from jorel.store import dead_letters
 from jorel.store.db.arrays import bigints, byteas, tids
 from jorel.store.db.codec import Damaged, decode_state, encode
@@ -21,7 +22,7 @@ KEY_COLUMNS = "key, tidsend(ctid), state, wake"
 WAKE_SLACK = MINUTE  # a key's windows are due within this of its row's wake, unless the row has a `last_due`
 
 _BLANK = encode(KeyState())
-_SOON = 100 * MILLISECOND  # further than a turn looks ahead
+_SOON = 2 * FAR  # further than a turn looks ahead
 
 
 class KeyRow(Struct, gc=False):

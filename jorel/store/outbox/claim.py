@@ -202,7 +202,7 @@ def _choose(tx: Transaction, lane: _Open, room: int, next_sends: _NextSends) -> 
     held = search.next_due is not None and watermark.at < search.next_due <= tx.now
     waits = held if search.more is None else not search.found
     claimed = Claim(wait=_WHILE_WAITING * waits, sweep=search.sweep, lag=tx.now - watermark.at)
-    lease = Lease(request.lane, failures, tx.now, taken, is_gated=bool(gated))
+    lease = Lease(request.lane, failures, tx.now, tx.now_by, taken, is_gated=bool(gated))
     expired = [row for row in taken if _has_expired(request, watermark, tx.now, row)] if request.expires_after else []
     lease.expired = {row.sort_key[TIME_BYTES:] for row in expired}
     if not request.rate_is_per_group:  # there the expired share a lease, or one value's could shut out the others

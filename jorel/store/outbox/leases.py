@@ -33,6 +33,7 @@ class Lease:
     lane: Lane
     failures: int  # the lane's, when it was claimed
     claimed: int
+    claimed_by: int  # the same time or a little later, by `elapsed`
     rows: list[DueRow]
     term: int = field(default_factory=lambda: secrets.randbits(63))
     messages: list[Envelope] = field(default_factory=list)  # one for each row
