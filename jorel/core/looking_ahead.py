@@ -13,7 +13,7 @@ from jorel.core.envelope import Envelope
 from jorel.core.key_state import KeyState
 from jorel.core.times import MILLISECOND
 
-FAR = 90 * MILLISECOND
+FAR = 100 * MILLISECOND
 NEAR = 25 * MILLISECOND  # less than Pub/Sub takes to deliver a message
 
 _LONG_WAIT = 10 * FAR

@@ -15,7 +15,7 @@ from jorel.core.times import MILLISECOND
 from jorel.store.db.clock import STEP, elapsed
 
 BEAT = 21 * MILLISECOND
-RESTED_AFTER = FAR + 4 * MILLISECOND  # a loop that looks ahead has no need to wait for longer between two rounds
+RESTED_AFTER = FAR * 94 // 100  # a loop that looks ahead has no need to wait for longer between two rounds
 _BUSY_BEATS, _BUSY_WITHIN = 4, 500 * MILLISECOND
 
 

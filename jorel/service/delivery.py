@@ -27,7 +27,7 @@ from jorel.store.outbox.settle import Ended, Failure, Result
 from jorel.store.outbox.sort_keys import time_in
 
 _BEGIN_WITHIN = 1.2
-_SHARE_A_CALL = 20 * MILLISECOND  # rows that are due within this of each other wait for the last of them
+_SHARE_A_CALL = 18 * MILLISECOND  # rows that are due within this of each other wait for the last of them
 _TIMER_STEP = 0.0005  # the loop rounds a sleep to whole milliseconds
 
 Run = list[int]  # rows that go out one call at a time, by index

@@ -33,7 +33,7 @@ _LEASES_A_LANE = 24  # however small, which is half a second of steady traffic
 _RETRY_LEASES_A_LANE = 64
 _RELEASED_WITHIN = 3.0  # seconds after a lease runs out, while Postgres answers
 _ROUNDS_A_LEASE = 8  # of calls to a named sink, which bounds what a crash repeats
-_WAIT_FOR_TIMERS = 0.012  # so that what they fire in a beat goes out in the same beat
+_WAIT_FOR_TIMERS = 0.018  # so that what they fire in a beat goes out in the same beat
 _MOST_ALLOWANCE = SECOND // 2
 _RENEW_AFTER = LEASE / SECOND / 4
 

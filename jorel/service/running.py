@@ -23,7 +23,7 @@ from jorel.store.ingest import watermarks
 from jorel.store.pipelines import route_versions
 from jorel.store.pipelines.route_versions import RouteVersions
 
-_OVERDUE = 300 * MILLISECOND  # a row that went out on time has been settled by then
+_OVERDUE = 400 * MILLISECOND  # a row that went out on time has been settled by then
 _FOUND_WITHIN = 1_200 * MILLISECOND  # by the timekeeper's poll, once another replica has stored it
 
 
