@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jorel.connectors.pubsub.acks import AckGathering, Acks
+from jorel.connectors.pubsub.rests import Rests
 from jorel.connectors.pubsub.stream import ACK_DEADLINE, MAX_BYTES, MAX_MESSAGES, Stream, decode
 from jorel.connectors.pubsub.wire import Channel, Code, RpcError, describe
 from jorel.core.envelope import Envelope
@@ -55,6 +56,7 @@ class Subscriber:
         self.origin = Origin(subscription, PUBSUB_DRIFT, can_lag=True)
         self._client_id = uuid.uuid4().hex
         self._acks, self._gathering = Acks(channel, subscription), AckGathering()
+        self._rests = Rests()
         self._outage = Outage("pulling", {"subscription": subscription})
         self._streams: set[Stream] = set()
         self._deadline = ACK_DEADLINE
@@ -86,6 +88,7 @@ class Subscriber:
 
     async def take(self) -> Batch | None:
         """The next batch, or None once the subscriber is closed and has nothing left."""
+        had_waited = bool(self._queue)
         while not self._queue:
             if self._drained:
                 return None
@@ -99,6 +102,7 @@ class Subscriber:
             size += response.size
         for message in batch.messages:
             message.subscription = self._subscription
+        self._rests.note_taken(batch.messages, had_waited=had_waited)
         return batch
 
     def ack(self, batch: Batch) -> None:
@@ -162,6 +166,8 @@ class Subscriber:
                     self._deadline = stream.deadline
                     self._hold(_Response(received, size, stream.heard))
                     del received
+                    if rest := self._rests.seconds_left:
+                        await asyncio.sleep(rest)
                     # Only a server that ignores flow control, as Google's emulator does, gets this far over.
                     while self._is_over(2 * len(self._streams)):
                         stream.paused = True
