@@ -3,7 +3,7 @@
 1. A busy replica leases outputs up to `FAR` before their time, and holds them in memory until then.
 2. A cancel that the same replica takes meanwhile still stops them.
 3. It fires windows that far ahead too, and a member that comes after that opens a new window. So where a window waits
-   for less than ten times `FAR`, or may do, it looks only `NEAR` ahead.
+   for less than thirty times `FAR`, or may do, it looks only `NEAR` ahead.
 """
 
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ from jorel.core.times import MILLISECOND
 FAR = 100 * MILLISECOND
 NEAR = 25 * MILLISECOND  # less than Pub/Sub takes to deliver a message
 
-_LONG_WAIT = 10 * FAR
+_LONG_WAIT = 30 * FAR
 _CANCELS_KEPT = 2_000  # at least, which is more than a replica takes within `FAR`
 _FLUSH = Control.FLUSH
 

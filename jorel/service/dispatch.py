@@ -246,7 +246,7 @@ class Dispatcher:
         most = _LEASE_ROWS if is_behind or len(lease.rows) > FEW_ROWS // 2 else FEW_ROWS
         state.rows, state.served = min(most, 2 + 2 * LEASE_BYTES * len(lease.rows) // (lease.size + 1)), elapsed()
         delivery = self._delivery(running, lease, route.max_attempts if route else None, asked_at)
-        if delivery.is_awaited:
+        if delivery.is_awaited or lease.rate or lease.is_gated:
             state.keep_near()
         delivery.is_awaited |= is_behind
         delivery.is_cancelled = running.ingest.cancels.reach

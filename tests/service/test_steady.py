@@ -20,7 +20,7 @@ routing: [{message-type: edit, topic-name: latest, aggregation: last}]
 def test_only_a_busy_replica_makes_work_wait_or_looks_ahead():
     beat = Beat()
     beat.begin()
-    assert (beat.next_for(now := elapsed(), BEAT), beat.ahead) == (now, 0)
+    assert (beat.next_for(now := elapsed(), BEAT), beat.is_busy) == (now, False)
     for _ in range(10):
         beat.begin()
     assert beat.next_for(beat.began + 1, BEAT) == beat.began + 1 + BEAT

@@ -181,6 +181,8 @@ def _within_a_page(locked: LockedKeys, watermark: int, aside: Set[bytes]) -> tup
     stored: list[QueueName] = []
     count = size = 0
     for key in filterfalse(aside.__contains__, locked.rows):
+        if (locked.rows[key].wake or 0) > watermark:  # the turn looks less far ahead than it meant to
+            break
         keys.append(key)
         for queue in locked[key].due_queues(watermark):
             if queue.stored:
