@@ -22,12 +22,9 @@ Type = Annotated[str | None, typer.Option("--type", "-t", help='The message-type
 
 
 def duration_of(what: str, text: str) -> int:
-    from jorel.core.times import TEN_YEARS, parse_duration
+    from jorel.core.times import parse_setting
 
     try:
-        duration = parse_duration(text)
+        return parse_setting(text)
     except ValueError as error:
-        raise JorelError(f"{what} {text!r} {error}") from None
-    if not 0 <= duration <= TEN_YEARS:
-        raise JorelError(f"{what} {text!r} is not between 0 and 10 years")
-    return duration
+        raise JorelError(f"{what} {error}") from None

@@ -17,11 +17,12 @@ if TYPE_CHECKING:
 
 
 def status(found: Status) -> None:
+    stopped = {each.name for each in found.pipelines if each.attention or not each.running}
     rows = [
         (
             each.pipeline,
             each.route or "(no route)",
-            "paused" if each.paused else "failing" if any(lane.failures for lane in each.lanes) else "ok",
+            _state(each, each.pipeline in stopped),
             f"{each.waiting:,}",
             f"{each.in_windows:,}",
             f"{each.overdue:,}",
@@ -38,6 +39,12 @@ def status(found: Status) -> None:
     if found.pipelines:
         findings = [each.detail + f": {each.error}" * bool(each.error) for each in found.health.findings]
         _say(f"{found.health.summary}.", *findings)
+
+
+def _state(route: RouteStatus, is_stopped: bool) -> str:
+    if route.paused:
+        return "paused"
+    return "stopped" if is_stopped else "failing" if any(lane.failures for lane in route.lanes) else "ok"
 
 
 def _next_due(route: RouteStatus) -> str | None:

@@ -30,6 +30,17 @@ def parse_duration(text: str) -> int:
     return math.ceil(seconds_in(text) * SECOND) if duration is None else duration
 
 
+def parse_setting(text: str) -> int:
+    """A duration in a config, a test or a command. Its error quotes the text."""
+    try:
+        duration = parse_duration(text)
+    except ValueError as error:
+        raise ValueError(f"{text[:60]!r} {error}") from None
+    if not 0 <= duration <= TEN_YEARS:
+        raise ValueError(f"{text!r} must be between zero and 10 years")
+    return duration
+
+
 @lru_cache(maxsize=4096)
 def parse_instant(text: str, round_down: bool = False) -> int:
     """A date and time with an offset, or Unix seconds.

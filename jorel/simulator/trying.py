@@ -11,7 +11,7 @@ from jorel.core.expressions.editor import as_text
 from jorel.core.json_form import KEYS, as_message_fields, content, fields_of, message_of
 from jorel.core.json_text import BOM
 from jorel.core.steps.base import StepTrace
-from jorel.core.times import TEN_YEARS, format_duration, format_instant, from_datetime, parse_duration, to_datetime
+from jorel.core.times import format_duration, format_instant, from_datetime, parse_setting, to_datetime
 from jorel.errors import JorelError
 from jorel.simulator.config_tests import START
 from jorel.simulator.engine import Engine, Result
@@ -66,12 +66,9 @@ def _obey(
 def _duration(fields: dict[str, Raw], name: str) -> int:
     text = as_text(fields[name])
     try:
-        duration = parse_duration(text)
+        return parse_setting(text)
     except ValueError as error:
-        raise ValueError(f"{name} {text[:60]!r} {error}") from None
-    if not 0 <= duration <= TEN_YEARS:
-        raise ValueError(f"{name} {text!r} must be between zero and 10 years")
-    return duration
+        raise ValueError(f"{name} {error}") from None
 
 
 def _events(result: Result) -> Iterator[Event]:

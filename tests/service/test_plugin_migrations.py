@@ -96,7 +96,10 @@ async def test_a_failed_migration_stops_one_managed_pipeline_until_it_is_mended(
         (world.folder / "broken").touch()
         await world.start(replicas=2)
         await attention(api, "team", "could not migrate its state to version 2: AssertionError")
-        assert "could not migrate" in await ok(world.jorel("status"))
+        status = await ok(world.jorel("status"))
+        assert "could not migrate" in status
+        states = {name: state for name, _, state, *_ in (line.split() for line in status.splitlines() if "  " in line)}
+        assert (states["team"], states["default"]) == ("stopped", "ok")
         await world.send(*payments(1, "a"), topic="team-topic")
         await world.send(message("others run on", delay=0))
         await world.outputs("other-out", 1)

@@ -49,7 +49,11 @@ async def test_rows_that_are_leased_ahead_wait_for_their_time_and_share_a_call_o
 
 @pytest.mark.parametrize(("cancelled", "sent"), [("", [["other"], ["old", "new"]]), ("old", [["other"]])])
 async def test_a_series_that_is_leased_ahead_goes_together_or_not_at_all(store, cancelled, sent):
-    await store.start(pipeline({"steps": [{"window": {"type": "debounce", "reducer": "last"}}, {"delay": ticks(10)}, {"send": "out"}]}))
+    await store.start(
+        pipeline(
+            {"steps": [{"window": {"type": "debounce", "reducer": "last"}}, {"delay": ticks(10)}, {"send": "out"}]}
+        )
+    )
     for at, name, key in [(0, "old", "a"), (2, "other", "b"), (5, "new", "a")]:
         store.now = START + at * TICK
         await store.receive([published(name, at, 0, key)])

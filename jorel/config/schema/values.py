@@ -22,7 +22,7 @@ from pydantic import (
 
 from jorel.core.limits import MAX_VALUE_BYTES
 from jorel.core.rate import Rate
-from jorel.core.times import TEN_YEARS, parse_duration
+from jorel.core.times import parse_setting
 
 T = TypeVar("T")
 
@@ -131,13 +131,7 @@ def text(value: Any) -> str:
 
 
 def duration_of(value: Any) -> int:
-    try:
-        duration = parse_duration(text(value))
-    except ValueError as error:
-        raise ValueError(f"{value[:60]!r} {error}" if isinstance(value, str) else str(error)) from None
-    if not 0 <= duration <= TEN_YEARS:
-        raise ValueError(f"{value!r} must be between zero and 10 years")
-    return duration
+    return parse_setting(text(value))
 
 
 def _positive(duration: int) -> int:
