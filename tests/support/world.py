@@ -208,17 +208,28 @@ class World:
             await self.broker.create_topic(create_topic)
             await self.broker.create_subscription(create_subscription)
         else:
-            with self._replicas_frozen():
+            async with self._replicas_frozen():
                 await self._call("Publisher/CreateTopic", create_topic)
                 await self._call("Subscriber/CreateSubscription", create_subscription)
 
-    @contextlib.contextmanager
-    def _replicas_frozen(self):
-        for replica in self.replicas:
-            replica.freeze()
+    @contextlib.asynccontextmanager
+    async def _replicas_frozen(self):
+        """At a moment when they hold no lease, since a call that is under way would still arrive."""
+
+        def freeze_between_calls():
+            for replica in self.replicas:
+                replica.freeze()
+            if is_calling := bool(self.replicas and self.count("leases")):
+                thaw()
+            return not is_calling
+
+        def thaw():
+            for replica in self.replicas:
+                replica.thaw()
+
+        await until(freeze_between_calls)
         yield
-        for replica in self.replicas:
-            replica.thaw()
+        thaw()
 
     async def _collect(self, topic, subscription):
         pull = types.PullRequest.pb()(subscription=subscription, max_messages=1000)
