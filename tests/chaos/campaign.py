@@ -80,10 +80,10 @@ class Campaign:
             "JOR_EL_POSTGRES_URL": seat.proxy.url,
             "JOR_EL_CONFIG": str(config),
             "PUBSUB_EMULATOR_HOST": self.broker.address,
+            "PYTHONPATH": str(Path(__file__).parents[2]),
         }
-        if self.mutant:
-            variables["PYTHONPATH"] = str(Path(__file__).parents[2])
-        command = ["tests.chaos.mutants", self.mutant] if self.mutant else ["jorel"]
+        command = ["tests.chaos.faked_time"] if "FAKETIME" in variables else ["jorel"]
+        command = ["tests.chaos.mutants", self.mutant] if self.mutant else command
         seat.replica = Replica(self.folder / f"replica-{len(self._replicas)}.log", variables, command)
         self._replicas.append(seat.replica)
         await seat.replica.logged("started")
