@@ -10,10 +10,11 @@ from collections.abc import Iterable
 
 from jorel.core.effects import Control, Mark
 from jorel.core.envelope import Envelope
+from jorel.core.gathering import GATHER
 from jorel.core.key_state import KeyState
 from jorel.core.times import MILLISECOND
 
-FAR = 100 * MILLISECOND
+FAR = GATHER  # so that one round of input, turn and claim covers it
 NEAR = 25 * MILLISECOND  # less than Pub/Sub takes to deliver a message
 
 _LONG_WAIT = 30 * FAR

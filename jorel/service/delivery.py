@@ -47,7 +47,7 @@ class Delivery(ABC):
         self.stopping, self.is_retry = False, any(row.attempts for row in lease.rows)
         # The next message of an ordering key waits for the settlement, and so does a fed pipeline's watermark.
         self.is_awaited = isinstance(lease.lane.destination, Feed) or any(each.ordering_key for each in lease.messages)
-        self.is_cancelled: Callable[[Envelope], bool] = lambda _: False  # since the claim
+        self.is_cancelled: Callable[[Envelope], bool] = lambda _: False  # by a cancel that the claim did not see
         self._slots = [slots.retries, slots.calls] if self.is_retry else [slots.calls]
         self._max_attempts, self._failures_in_a_row = max_attempts, 0
         self._deadline, self._begun = time.monotonic() + _BEGIN_WITHIN, 0
@@ -101,7 +101,7 @@ class Delivery(ABC):
         """The rows that go out together, and when. Some may have been leased before their time."""
         lease, rows = self.lease, self.lease.rows
         indexes = [index for index in range(len(rows)) if index not in lease.dead]
-        if time_in(lease.stretch[1]) <= lease.claimed:
+        if time_in(lease.stretch[1]) <= lease.claimed:  # as in a backlog, which is spared the sort
             yield from [(lease.claimed, indexes)] if indexes else []
             return
         times = [time_in(row.sort_key) for row in rows]

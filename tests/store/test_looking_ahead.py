@@ -42,7 +42,7 @@ async def test_rows_that_are_leased_ahead_wait_for_their_time_and_share_a_call_o
     await store.start(pipeline(route("no")))
     await store.receive([published(delay, 0, delay, key=None) for delay in (0, 10, 11, 12, 15, 21)])
     found, calls = await publish_ahead(store)
-    assert sorted(bodies for _, bodies in calls) == [["0"], ["10", "11"], ["12"], ["15"]]
+    assert [bodies for _, bodies in calls] == [["0"], ["10", "11"], ["12"], ["15"]]
     assert all(after >= int(bodies[-1]) * TICK / SECOND for after, bodies in calls)
     assert found.next_due == START + 21 * TICK
 
@@ -59,7 +59,7 @@ async def test_a_series_that_is_leased_ahead_goes_together_or_not_at_all(store, 
         await store.receive([published(name, at, 0, key)])
         await store.run_often(firing.fire_due, store.routes, 100)
     _, calls = await publish_ahead(store, lambda message: message.data.decode() == cancelled)
-    assert sorted([bodies for _, bodies in calls], key=len) == sent
+    assert [bodies for _, bodies in calls] == sent
 
 
 async def test_a_row_with_an_ordering_key_is_not_leased_ahead(store):
