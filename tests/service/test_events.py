@@ -29,12 +29,15 @@ def orders(outputs):
 
 
 async def test_orders_expire_unless_an_event_or_an_operator_cancels_them(world):
-    await world.start(expiry(world, "8s"), replicas=2)
+    await world.start(expiry(world, "1s"), replicas=2)
+    assert (await world.jorel("pause", "expire")).code == 0  # a command can take longer to start than any short delay
     await world.send(*map(created, range(200)), topic="created")
     await world.send(*map(paid, range(0, 200, 2)), topic="paid")
     published = await world.jorel("publish", '{"order_id": "1", "state": "paid"}', "--subscription", "paid")
     assert (published.code, published.out.split("/")[-1], published.err) == (0, "paid\n", "")
     assert (await world.json("cancel", "3", "--type", "expire"))["caught"] == 1
+    await world.stored("outbox", 98)
+    assert (await world.jorel("resume", "expire")).code == 0
     await world.outputs("expired", 98)
     assert orders((await world.settled())["expired"]) == list(range(5, 200, 2))
 

@@ -104,10 +104,16 @@ async def test_a_fed_pipeline_waits_for_a_feeder_that_is_behind(world):
     paid(0, *range(100, 130), age=6)
     await world.send(*(message(number, delay=0, aggregation_id=number, message_type="t") for number in range(10)))
     paid(6, 1, 3, 5, 7, 9)
-    for _ in range(28):
+
+    async def status_once_the_late_ones_are_in():
+        await asyncio.sleep(7)
+        return await world.json("status")
+
+    asking = asyncio.create_task(status_once_the_late_ones_are_in())
+    while not asking.done():  # the feeder stays behind for as long as the command takes
         paid(0, *range(100, 105), age=6)
         await asyncio.sleep(0.25)
-    status = {each["pipeline"]: each for each in await world.json("status")}
+    status = {each["pipeline"]: each for each in asking.result()}
     assert (status["timers"]["lag_cause"], status["timers"]["lagging_feeder"]) == ("feeder", "paid")
     await world.outputs("expired", 5)
     assert sorted(numbers((await world.settled())["expired"])) == [0, 2, 4, 6, 8]
