@@ -625,4 +625,30 @@ CREATE INDEX keys_by_last_due ON jorel.keys (pipeline, last_due) WHERE last_due 
 
 UPDATE jorel.alembic_version SET version_num='0010' WHERE jorel.alembic_version.version_num = '0009';
 
+-- Running upgrade 0010 -> 0011
+
+ALTER TABLE jorel.registry ADD COLUMN owner_before TEXT;
+
+ALTER TABLE jorel.registry ADD COLUMN version_before INTEGER;
+
+UPDATE jorel.registry SET owner_before = owner, version_before = version, owner = 'api', version = NULL;
+
+UPDATE jorel.alembic_version SET version_num='0011' WHERE jorel.alembic_version.version_num = '0010';
+
+-- Running upgrade 0011 -> 0012
+
+ALTER TABLE jorel.keys RENAME last_due TO final_wake;
+
+ALTER TABLE jorel.registry RENAME in_file_at TO filed_at;
+
+ALTER INDEX jorel.keys_by_last_due RENAME TO keys_by_final_wake;
+
+UPDATE jorel.registry SET owner = owner_before, version = version_before WHERE owner_before IS NOT NULL AND version IS NULL;
+
+ALTER TABLE jorel.registry DROP COLUMN owner_before;
+
+ALTER TABLE jorel.registry DROP COLUMN version_before;
+
+UPDATE jorel.alembic_version SET version_num='0012' WHERE jorel.alembic_version.version_num = '0011';
+
 COMMIT;

@@ -38,7 +38,7 @@ def leave_mark(state: KeyState, mark: Mark, now: int) -> None:
         del state.flushes[:-_FLUSHES_KEPT]
     for queue in state.queues:
         # A `last` window keeps only its survivor's position, but it began earlier.
-        if queue.oldest < mark.position or (queue.window and queue.window.first_published <= time_of(mark.position)):
+        if queue.oldest < mark.position or ((times := queue.published) and times[0] <= time_of(mark.position)):
             queue.look_again(min(now, time_of(mark.position)))
 
 

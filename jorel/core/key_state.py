@@ -16,7 +16,7 @@ from jorel.core.envelope import Envelope
 # A queue up to this size lives in its key's row, which makes the usual key cost one row.
 INLINE_MEMBERS = 4
 INLINE_BYTES = 8_000
-INLINE_QUEUES = 16  # on a key with more queues than this, none lives in the row
+INLINE_QUEUES = 16  # on a key with more queues than this, no further one lives in the row
 MAX_QUEUES = 50_000  # on one key, since every batch that names the key reads and writes them all
 # The most that one turn of the timer reads of a queue. A window that outgrows it is reduced as it goes.
 PAGE_MEMBERS = 25_000
@@ -164,10 +164,18 @@ class Queue(Struct, array_like=True, gc=False):
     flush: bytes = b""  # the position of an operator's flush of the route, or of a member
     bounded: bool = False  # its windows fire when they are full, so it need not be reduced to stay small
     checked: bytes = b""  # no members before this position meet its step's `until`
+    is_lone: bool = False  # its window is left out, because its one member tells all of that
+
+    @property
+    def published(self) -> tuple[int, int] | None:
+        """The first and last publish time in the one window that its members form, if that is known."""
+        if self.is_lone:
+            return self.members[0].first_published, self.members[0].message.publish_time
+        return (self.window.first_published, self.window.last_published) if self.window else None
 
     def look_again(self, at: int) -> None:
         """Leaves it to the timer to work out which windows the members form, once the watermark reaches `at`."""
-        self.window = None
+        self.window, self.is_lone = None, False
         self.wake = at if self.wake is None else min(self.wake, at)
 
     def flush_at(self, position: bytes, now: int) -> None:

@@ -26,7 +26,7 @@ def ahead_for(states: Iterable[KeyState], until: int) -> int:
     """Rule 3, for the windows that wake by then."""
     for state in states:
         for queue in state.due_queues(until):
-            if not queue.window or (queue.wake or 0) - queue.window.last_published < _LONG_WAIT:
+            if not (times := queue.published) or (queue.wake or 0) - times[1] < _LONG_WAIT:
                 return NEAR
     return FAR
 

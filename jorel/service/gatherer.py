@@ -21,7 +21,8 @@ from jorel.service.alarm import BEAT, Alarm
 from jorel.service.storage import Storage
 from jorel.store.commit import Committed
 from jorel.store.db.clock import elapsed
-from jorel.store.db.connections import STALL_SECONDS, BrokenQuery, Transaction, first_line
+from jorel.store.db.connections import STALL_SECONDS, Transaction
+from jorel.store.db.failures import BrokenQuery, first_line
 from jorel.store.ingest.batches import ingest
 from jorel.store.ingest.receipts import RecentReceipts
 from jorel.store.pipelines.route_versions import RouteVersions

@@ -20,7 +20,8 @@ from jorel.core.watermark import Cause
 from jorel.operations.status import PipelineStatus, RouteStatus, Status, status
 from jorel.service.replica import Replica
 from jorel.store.commit import Committed
-from jorel.store.db.connections import BrokenQuery, Database, Unavailable
+from jorel.store.db.connections import Database
+from jorel.store.db.failures import BrokenQuery, Unavailable
 from jorel.store.stats import LATENESS_BOUNDS_MS
 
 _READ_WITHIN_SECONDS = 1.0

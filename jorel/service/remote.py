@@ -14,7 +14,8 @@ from jorel.core.steps.remote import Answer, Remote
 from jorel.service.delivery import Delivery, Slots
 from jorel.service.settler import Settler
 from jorel.service.storage import Storage
-from jorel.store.db.connections import BrokenQuery, Transaction, first_line
+from jorel.store.db.connections import Transaction
+from jorel.store.db.failures import BrokenQuery, first_line
 from jorel.store.outbox.leases import Lease
 from jorel.store.outbox.settle import Ended, Failure, Resumption, settle
 from jorel.store.pipelines.route_versions import RouteVersions

@@ -29,7 +29,8 @@ from jorel.service.storage import Storage
 from jorel.service.supervisor import Supervisor, first_cause
 from jorel.store.commit import Committed
 from jorel.store.db import clock_steps, startup
-from jorel.store.db.connections import Database, LoginRefused, Unavailable
+from jorel.store.db.connections import Database
+from jorel.store.db.failures import LoginRefused, Unavailable
 
 log = structlog.get_logger()
 

@@ -10,7 +10,7 @@ from jorel.outage import Outage
 from jorel.service.alarm import Alarm
 from jorel.service.storage import Storage
 from jorel.store.commit import Committed
-from jorel.store.db.connections import BrokenQuery, first_line
+from jorel.store.db.failures import BrokenQuery, first_line
 from jorel.store.ingest import schedules
 from jorel.store.pipelines.route_versions import RouteVersions
 

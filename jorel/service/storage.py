@@ -10,7 +10,8 @@ import structlog
 from jorel.core.times import SECOND
 from jorel.outage import Outage
 from jorel.service.alarm import Beat
-from jorel.store.db.connections import Database, DiskFull, Transaction, Unavailable
+from jorel.store.db.connections import Database, Transaction
+from jorel.store.db.failures import DiskFull, Unavailable
 from jorel.store.stats import Tally
 
 log = structlog.get_logger()

@@ -17,7 +17,7 @@ from jorel.service.connectors import Connectors
 from jorel.service.running import RunningPipeline
 from jorel.service.storage import Storage
 from jorel.store.commit import Committed
-from jorel.store.db.connections import BrokenQuery, first_line
+from jorel.store.db.failures import BrokenQuery, first_line
 from jorel.store.ingest import watermarks
 from jorel.store.pipelines import plugin_state, registry
 from jorel.store.pipelines.registry import Entry, Owner

@@ -14,7 +14,7 @@ from jorel.outage import Outage
 from jorel.service.alarm import Alarm
 from jorel.service.storage import Storage
 from jorel.store.commit import Committed
-from jorel.store.db.connections import Unavailable
+from jorel.store.db.failures import Unavailable
 from jorel.store.keys import firing
 from jorel.store.keys.firing import Turn, TurnFailed
 from jorel.store.keys.patience import Patience, TurnGivenUp

@@ -10,7 +10,8 @@ from psycopg.sql import SQL, Composable, Identifier
 
 from jorel.errors import JorelError
 from jorel.store.backup_file import Column, Damaged, Header, Reader, Writer
-from jorel.store.db.connections import connection_options, first_line, translated_errors
+from jorel.store.db.connections import connection_options
+from jorel.store.db.failures import first_line, translated_errors
 from jorel.store.db.migrate import migrating, revisions, upgrade_to
 from jorel.store.db.revision import REVISION, SCHEMA
 from jorel.store.db.tables import metadata

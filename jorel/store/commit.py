@@ -81,7 +81,7 @@ async def commit(
         work = await revise.obey_marks(tx, pipeline, effects, marks, marked[0])
         await dead_letters.flag_cancelled(tx, marked[1])
     await revise.supersede_stale(tx, pipeline, effects)
-    await held.write(tx)
+    await held.write(tx, effects)
     dead_letters.add(tx, pipeline, effects.dead)
     add_work(work, add_outputs(tx, pipeline, effects))
     Stats.of(tx, pipeline).record(effects)

@@ -59,7 +59,7 @@ async def move(tx: Transaction, ahead: int) -> None:
     tx.write("UPDATE jorel_dev.clock SET ahead = %s", ahead)
     for table, columns in {
         "pipelines": ["reported_at", "read_at", "dedup_clock", "kept_until"],
-        "registry": ["in_file_at", "running_at", "attention_at"],
+        "registry": ["filed_at", "running_at", "attention_at"],
         "leases": ["expires"],
     }.items():
         tx.write(f"UPDATE {table} SET {', '.join(f'{name} = {name} + %(by)s' for name in columns)}", by=by)

@@ -12,7 +12,8 @@ from jorel.errors import JorelError
 from jorel.store.db import snapshots
 from jorel.store.db.arrays import byteas
 from jorel.store.db.codec import encode
-from jorel.store.db.connections import Transaction, Unavailable, connection_options, translated_errors
+from jorel.store.db.connections import Transaction, connection_options
+from jorel.store.db.failures import Unavailable, translated_errors
 from jorel.store.db.wire import Row
 from jorel.store.ingest import watermarks
 

@@ -10,7 +10,8 @@ from jorel.core.pipeline import Pipeline
 from jorel.core.replay import replay_effects
 from jorel.store import dead_letters
 from jorel.store.commit import commit
-from jorel.store.db.connections import Contended, Transaction
+from jorel.store.db.connections import Transaction
+from jorel.store.db.failures import Contended
 from jorel.store.pipelines import route_versions
 
 

@@ -16,7 +16,8 @@ from jorel.operations import audit, charts, controls, dead_letters, routes, stat
 from jorel.operations.inputs import Ambiguous, Input, KeyName, NotFound, RouteName, RouteScope, Scope, first_problem
 from jorel.operations.scan import last_of
 from jorel.operations.views import Count, View
-from jorel.store.db.connections import Database, Unavailable
+from jorel.store.db.connections import Database
+from jorel.store.db.failures import Unavailable
 from jorel.store.dead_letters import MAX_ID
 from jorel.web.auth import Guard
 from jorel.web.pipeline_api import add_pipelines

@@ -1,4 +1,4 @@
-"""Upgrading from the real earlier release, which is taken from this repository's history."""
+"""Upgrading from real earlier releases, which are taken from this repository's history."""
 
 import asyncio
 import itertools
@@ -13,7 +13,7 @@ from tests.support.accounting import repeats, trickle
 from tests.support.waiting import until
 from tests.support.world import INGRESS, bodies, message, numbers
 
-EARLIER = "fbd91fe"
+EARLIER = {"0001": "fbd91fe", "0010": "4ed3a13"}  # a commit for each version of the tables
 ROOT = Path(__file__).parents[2]
 CONFIG = """
 default: {topic-name: out}
@@ -28,11 +28,11 @@ routing:
 
 
 @pytest.fixture(scope="module")
-def earlier_release(tmp_path_factory):
+def earlier_release(tmp_path_factory, tables):
     """The variables with which `python -m jorel` is that release."""
     folder = tmp_path_factory.mktemp("release")
     archive = subprocess.run(
-        ["git", "archive", EARLIER, "jorel", "examples"], cwd=ROOT, check=True, capture_output=True
+        ["git", "archive", EARLIER[tables], "jorel", "examples"], cwd=ROOT, check=True, capture_output=True
     )
     subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
     return {"PYTHONPATH": str(folder)}
@@ -46,10 +46,11 @@ async def stored(world):
     await until(lambda: not world.broker.subscription(INGRESS).unacked, 45)
 
 
-async def test_a_new_replica_takes_over_from_earlier_ones_under_traffic(world, earlier_release):
+@pytest.mark.parametrize("tables", EARLIER, scope="module")
+async def test_a_new_replica_takes_over_from_earlier_ones_under_traffic(world, earlier_release, tables):
     await world.configure(CONFIG)
     earlier = await world.start(replicas=2, **earlier_release)
-    assert world.sql("SELECT version_num FROM alembic_version") == [("0001",)]
+    assert world.sql("SELECT version_num FROM alembic_version") == [(tables,)]
     with world.broker.watching("publish", "ingress-topic") as published:
         await world.send(
             *keyed("last", "k", "stale"), *keyed("all", "k", *range(6)), *keyed("sliding", "k", 1, 2, delay=0)
@@ -63,15 +64,18 @@ async def test_a_new_replica_takes_over_from_earlier_ones_under_traffic(world, e
     async with trickle(world, itertools.cycle([0, 0.3, 2])) as dues:
         await world.outputs("out", 100)
         new = world.launch(PYTHONPATH=str(ROOT))
-        await until(lambda: world.sql("SELECT version_num FROM alembic_version") != [("0001",)], 60)
+        await until(lambda: world.sql("SELECT version_num FROM alembic_version") != [(tables,)], 60)
         for number in range(20):  # these span the handover
             await world.send(*keyed("timer", number, "cancelled", delay=3))
             await asyncio.sleep(0.2)
             await world.send(*keyed("timer", number, "", jorel_control="cancel"))
         await new.logged("started")
         await world.outputs("out", len(world.received["out"]) + 50)
-        assert len(world.broker.streams) == 1  # the earlier replicas still run, but hold no input
-        await asyncio.gather(*(replica.stop() for replica in earlier))
+        assert len(world.broker.streams) == 1  # the earlier replicas hold no input
+        if tables == "0001":
+            await asyncio.gather(*(replica.stop() for replica in earlier))
+        else:
+            await until(lambda: all(replica.process.poll() == 1 for replica in earlier))
 
     straggler = keyed("timer", "gone", "cancelled long ago", delay=0)[0]
     straggler.message_id = "1"
@@ -92,6 +96,7 @@ async def test_a_new_replica_takes_over_from_earlier_ones_under_traffic(world, e
     assert (route["outcomes"]["received"], route["outcomes"]["sent"], route["waiting"]) == (len(dues), len(dues), 0)
 
 
+@pytest.mark.parametrize("tables", ["0001"], scope="module")
 async def test_an_upgrade_shows_its_progress_and_goes_on_after_an_interruption(world, earlier_release, monkeypatch):
     count = 6_000
     await world.configure(CONFIG)

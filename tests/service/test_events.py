@@ -46,7 +46,8 @@ async def test_expiries_wait_while_the_payments_cannot_be_read(world):
     await world.start(expiry(world, "6s"))
     await world.send(paid(0), topic="paid")
     await world.send(created(1), created(2), topic="created")
-    await world.stored("keys", 3)
+    await world.stored("keys", 1)
+    await world.stored("outbox", 2)
     path = f"projects/{world.project}/subscriptions/paid"
     payments = world.broker.subscriptions.pop(path)
     world.broker.end_streams()

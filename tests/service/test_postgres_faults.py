@@ -10,7 +10,8 @@ import pytest
 from jorel.service import housekeeping
 from jorel.service.storage import Storage
 from jorel.store import tallies
-from jorel.store.db.connections import Database, Unavailable
+from jorel.store.db.connections import Database
+from jorel.store.db.failures import Unavailable
 from tests.support.accounting import repeats
 from tests.support.timeline import pipeline, route
 from tests.support.waiting import until

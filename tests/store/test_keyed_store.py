@@ -16,6 +16,7 @@ from tests.support.stepped_store import READING, SteppedStore
 from tests.support.timeline import (
     MODES,
     START,
+    TICK,
     actions,
     control,
     counts,
@@ -181,6 +182,19 @@ async def test_a_long_stop_does_not_use_up_a_cancels_memory(store):
     await store.prune()
     await store.receive([published("a", 0)])
     assert await store.rows("SELECT FROM outbox") == []
+
+
+@pytest.mark.parametrize(("mode", "due"), [("last", 6), ("first", 10), ("all", 10)])
+async def test_a_lone_member_is_stored_without_its_window_and_a_second_still_sets_the_wake(store, mode, due):
+    async def stored():
+        [(state,)] = await store.rows("SELECT state FROM keys")
+        return decode_state(state).queues[0]
+
+    await store.start(pipeline(route(mode)))
+    await store.receive([published("a", 0, 10)])
+    assert ((await stored()).window, (await stored()).wake) == (None, START + 10 * TICK)
+    await store.receive([published("b", 1, 5)])
+    assert (await stored()).wake == START + due * TICK
 
 
 async def test_members_that_supersede_on_arrival_keep_their_count_and_max_wait(store):

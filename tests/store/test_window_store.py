@@ -8,7 +8,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from jorel.core.key_state import PAGE_MEMBERS
+from jorel.core.key_state import INLINE_QUEUES, PAGE_MEMBERS
 from jorel.core.steps.edit import Filter
 from jorel.core.times import SECOND
 from jorel.store.db.connections import STALL_SECONDS
@@ -105,6 +105,14 @@ async def test_a_turn_reads_one_page_of_a_key_with_a_backlog_of_windows(store):
     await store.run(firing.fire_due, store.routes, 1000)
     assert await store.rows("SELECT count(*) FROM members") == [(slots * each - PAGE_MEMBERS,)]
     assert [int(output.data) for output in await store.play([])] == [at * each for at in range(slots)]
+
+
+async def test_lone_members_are_joined_and_cancelled_on_a_key_with_many_windows(store):
+    slots = 2 * INLINE_QUEUES
+    await store.start(chain(f"- window: {{type: fixed, size: 10ms, {SUM}}}"))
+    for batch in [*([event(at, at)] for at in range(slots)), [event(100, 5, name="second")], [control("cancel", 2)]]:
+        await store.receive(batch)
+    assert [int(output.data) for output in await store.play([])] == [at + 100 * (at == 5) for at in range(3, slots)]
 
 
 async def test_steps_after_a_window_may_take_longer_than_a_transaction_may_stall(store, monkeypatch):

@@ -40,6 +40,8 @@ def arrive(state: KeyState, arrival: Arrival, steps: WindowsByVersion, effects: 
         reason = f"{step.label}: its key has {MAX_QUEUES:,} windows open already, which is the limit"
         return effects.dead.append(DeadLetter(message, reason, step.route, Stage.MEMBER, step.name))
     is_first = not (queue.members or queue.stored)  # then the window has just been opened with it
+    if queue.is_lone:
+        _reopen(queue, steps, min(now, message.publish_time))
     queue.members.append(member)
     effects.members_added[queue.route] += 1
     if step.until or queue.checked:
@@ -78,6 +80,8 @@ def keep_only_last(queue: Queue, window: OpenWindow, effects: Effects) -> None:
 
 def put_away(key: bytes, state: KeyState, queue: Queue, states: KeyStates, now: int) -> None:
     """Moves the queue's members to the members table, unless they are all few and small enough for the key's row."""
+    if queue.is_lone:
+        return
     members = queue.members
     bulk = members[0].bulk if len(members) == 1 else sum([member.bulk for member in members])
     if queue.stored or len(members) > INLINE_MEMBERS or bulk > INLINE_BYTES or len(state.queues) > INLINE_QUEUES:
@@ -89,6 +93,15 @@ def put_away(key: bytes, state: KeyState, queue: Queue, states: KeyStates, now: 
         # Reducing an aggregate early would put every later straggler out of order.
         if not queue.bounded and (queue.stored > PAGE_MEMBERS or queue.stored_bytes > 2 * PAGE_BYTES):
             queue.look_again(now)
+    elif queue.window and len(members) == 1 and not members[0].summary_of:
+        queue.window, queue.is_lone = None, True
+
+
+def _reopen(queue: Queue, steps: WindowsByVersion, otherwise_at: int) -> None:
+    if opener := steps.get(queue.members[0].version):
+        queue.window, queue.is_lone = opener.open(queue.members[0], queue.period), False
+    else:
+        queue.look_again(otherwise_at)
 
 
 def _queue_for(state: KeyState, arrival: Arrival, step: WindowStep, effects: Effects) -> Queue | None:

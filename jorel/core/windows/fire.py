@@ -198,7 +198,7 @@ class _Reading(Struct, gc=False):
 
     def _leave(self, unread: list[Member], whole: bool) -> list[Member]:
         queue, accumulator = self.queue, self.open
-        queue.window = None
+        queue.window, queue.is_lone = None, False
         queue.wake = accumulator.window.next_firing()[0] if accumulator else None
         if self.firings.full if unread else not whole:
             queue.look_again(self.watermark)

@@ -5,8 +5,8 @@ import copy
 import re
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from itertools import starmap
 from typing import Any, Concatenate
 
@@ -17,6 +17,7 @@ from psycopg.conninfo import conninfo_to_dict
 from jorel.core.times import SECOND
 from jorel.errors import JorelError
 from jorel.store.db.clock import Clock, elapsed
+from jorel.store.db.failures import Contended, translated_errors
 from jorel.store.db.pool import Pool
 from jorel.store.db.revision import SCHEMA
 from jorel.store.db.wire import Connection, Row, Statement
@@ -52,30 +53,9 @@ _SETTINGS = f"""
     ) IS NOT NULL
 """
 _SETTINGS_IF_PREPARED = _SETTINGS.replace("'auto'", "'force_generic_plan'")
-_REFUSED_LOGIN = re.compile(
-    r"authentication failed|no password supplied|(role|database) \".*\" does not exist|pg_hba\.conf"
-    r"|permission denied for database|not permitted to log in|invalid .* value|invalid port|no such (user|database)"
-)
 
 
-class Unavailable(JorelError):
-    """The database did not do the work, or did not say that it had. Nothing is wrong with the work itself."""
-
-
-class LoginRefused(Unavailable):
-    """At start this is a mistake in the settings. Later it is an outage like any other."""
-
-
-class Contended(Unavailable):
-    """Lost a deadlock or a race, or gave up on a lock."""
-
-
-class DiskFull(Unavailable):
-    """Work that needs no more room can still succeed."""
-
-
-class BrokenQuery(JorelError):
-    """Postgres cannot run a statement at all. Trying again would not help, and no message is at fault."""
+type Work = Callable[[Transaction], Awaitable[None]]
 
 
 class Transaction:
@@ -89,6 +69,7 @@ class Transaction:
         self.remembered: dict[object, Any] = {}  # what this transaction need read or make only once
         self.before_commit: list[Callable[[], None]] = []
         self.after_commit: list[Callable[[], None]] = []
+        self.before_retry: list[Work] = []  # if it is contended, each runs as a transaction of its own
         self.set_aside: Counter[tuple[str, str]] = Counter()  # damaged rows, by pipeline and kind
         self.put_off: Counter[Any] | None = None  # while the disk is full, takes the changes to the tallies
         self.has_begun = self._has_committed = False
@@ -228,11 +209,15 @@ class Database:
     async def _run[T](self, work: Callable[[Transaction], Awaitable[T]], often: bool) -> T:
         async with self._slots:
             for _ in range(_CONTENTION_TRIES - 1):
+                before_retry: list[Work] = []
                 with suppress(Contended):
-                    return await self._attempt(work, often)
-            return await self._attempt(work, often)
+                    return await self._attempt(work, often, before_retry)
+                for each in before_retry:
+                    with suppress(Contended):
+                        await self._attempt(each, False, [])
+            return await self._attempt(work, often, [])
 
-    async def _attempt[T](self, work: Callable[[Transaction], Awaitable[T]], often: bool) -> T:
+    async def _attempt[T](self, work: Callable[[Transaction], Awaitable[T]], often: bool, later: list[Work]) -> T:
         waits_for_begin = not often
         with translated_errors():
             while True:
@@ -248,6 +233,7 @@ class Database:
                     result = await work(tx)
                     await tx.commit()
                 except Exception as error:
+                    later += tx.before_retry
                     if not await self._recover(connection, tx, error):
                         raise
                     waits_for_begin = True  # so that a slow first statement has its full time
@@ -300,38 +286,3 @@ def connection_options(url: str) -> dict[str, Any]:
             "with any @ / : % in the password percent-encoded"
         )
     return {"connect_timeout": _BEGIN_SECONDS, **given, "application_name": APPLICATION, "client_encoding": "UTF8"}
-
-
-@contextmanager
-def translated_errors() -> Iterator[None]:
-    """Tells the database's faults from the work's, which are raised as they are."""
-    try:
-        yield
-    except (psycopg.errors.DeadlockDetected, psycopg.errors.LockNotAvailable) as error:
-        raise Contended(f"Postgres: {first_line(error)}") from None
-    except psycopg.errors.DiskFull as error:
-        raise DiskFull(f"Postgres: {first_line(error)}") from None
-    except psycopg.errors.InsufficientPrivilege as error:
-        raise Unavailable(f"Postgres: {first_line(error)}") from None  # it works again once the right is granted
-    except (psycopg.ProgrammingError, psycopg.NotSupportedError) as error:
-        if isinstance(error, psycopg.errors.InvalidCatalogName):
-            raise LoginRefused(f"Postgres: {first_line(error)}") from None
-        raise BrokenQuery(
-            f"Postgres cannot run one of Jor-El's statements ({first_line(error)}): "
-            "unless a later release has changed the tables, this is a bug"
-        ) from error
-    except psycopg.Error as error:
-        if isinstance(error, psycopg.errors.UniqueViolation) and error.diag.table_name == "keys":
-            raise Contended("another transaction made the same key") from None
-        if isinstance(error, psycopg.errors.NotNullViolation) and error.diag.table_name == "receipts":
-            raise Contended("another batch stored the same message") from None
-        # Classes 22, 23 and 54 are bad data, a broken constraint and a value past a limit.
-        if isinstance(error, psycopg.DataError) or (error.sqlstate or "").startswith(("23", "54")):
-            raise
-        kind = LoginRefused if _REFUSED_LOGIN.search(str(error)) else Unavailable
-        raise kind(f"Postgres: {first_line(error)}") from None
-
-
-def first_line(error: BaseException) -> str:
-    """The lines after the first can quote a row."""
-    return " ".join(str(error).partition("\n")[0].split())

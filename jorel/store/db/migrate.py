@@ -18,7 +18,8 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import Script, ScriptDirectory
 
 from jorel.errors import JorelError
-from jorel.store.db.connections import Contended, connection_options, first_line, translated_errors
+from jorel.store.db.connections import connection_options
+from jorel.store.db.failures import Contended, first_line, translated_errors
 from jorel.store.db.revision import REVISION, SCHEMA
 
 OnProgress = Callable[[str, int, int], None]  # takes what is being done, how many are done, and of how many

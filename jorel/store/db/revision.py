@@ -1,3 +1,3 @@
 SCHEMA = "jorel"
 # The newest migration. Stated here so that a start with current tables need not import Alembic.
-REVISION = "0010"
+REVISION = "0012"

@@ -68,7 +68,7 @@ registry = Table(
     Column("version", Integer),
     _required("outline", LargeBinary),
     Column("plugins", LargeBinary, comment="The plugin versions that its stored state was last migrated to"),
-    _required("in_file_at", BigInteger, server_default=text("0")),
+    _required("filed_at", BigInteger, server_default=text("0")),
     _required("running_at", BigInteger, server_default=text("0")),
     Column("attention", Text),
     _required("attention_at", BigInteger, server_default=text("0")),
@@ -244,9 +244,12 @@ keys = Table(
     _required("key", LargeBinary, primary_key=True),
     _required("pipeline", Name),
     _required("state", LargeBinary),
-    Column("last_due", BigInteger, comment="When its last window is due, if that is over a minute after its wake"),
+    Column("final_wake", BigInteger, comment="When its last window is due, if that is over a minute after its wake"),
     Index(
-        "keys_by_last_due", "pipeline", "last_due", postgresql_where=text("last_due IS NOT NULL AND wake IS NOT NULL")
+        "keys_by_final_wake",
+        "pipeline",
+        "final_wake",
+        postgresql_where=text("final_wake IS NOT NULL AND wake IS NOT NULL"),
     ),
     Index("keys_by_wake", "pipeline", "wake", postgresql_where=text("wake IS NOT NULL")),
     Index("keys_by_age", "pipeline", "idle_since", postgresql_where=text("idle_since IS NOT NULL")),

@@ -145,7 +145,7 @@ async def all_inputs(tx: Transaction) -> dict[str, Input]:
                     AND NOT paused AND next_send < %(recently)s
             ) FROM unnest(feeds) fed
         ), CASE WHEN EXISTS (
-            SELECT FROM registry WHERE pipeline = name AND version IS NULL AND in_file_at < %(recently)s
+            SELECT FROM registry WHERE pipeline = name AND version IS NULL AND filed_at < %(recently)s
         ) THEN '{{}}' ELSE feeds END, {_READING}
         FROM pipelines WHERE name > ''
         """,

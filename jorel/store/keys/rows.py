@@ -1,4 +1,7 @@
-"""Key rows. Whatever touches a key locks its row first, so a cancel cannot miss an insert on another replica."""
+"""Key rows. Whatever touches a key locks its row first, so a cancel cannot miss an insert on another replica.
+
+`races.py` does the same for a key that has no row.
+"""
 
 from collections.abc import Iterable, Set
 from itertools import starmap
@@ -6,6 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from jorel.core.effects import Effects
 from jorel.core.key_state import KeyState, KeyStates
 from jorel.core.looking_ahead import FAR
 from jorel.core.times import MINUTE
@@ -15,13 +19,13 @@ from jorel.store.db.codec import Damaged, decode_state, encode
 from jorel.store.db.connections import Transaction
 from jorel.store.db.wire import Statement
 from jorel.store.ingest import watermarks
-from jorel.store.keys import members
+from jorel.store.keys import members, races
+from jorel.store.keys.races import BLANK
 
 KEY_COLUMNS = "key, tidsend(ctid), state, wake"
 
-WAKE_SLACK = MINUTE  # a key's windows are due within this of its row's wake, unless the row has a `last_due`
+WAKE_SLACK = MINUTE  # a key's windows are due within this of its row's wake, unless the row has a `final_wake`
 
-_BLANK = encode(KeyState())
 _SOON = 2 * FAR  # further than a turn looks ahead
 
 
@@ -36,11 +40,11 @@ class _Saved(Struct, gc=False):
     state: bytes
     wake: int | None
     idle_since: int | None
-    last_due: int | None = None
+    final_wake: int | None = None
 
 
 class LockedKeys(KeyStates):
-    """The keys that a transaction works on. It has locked those that have a row, and will make rows for the rest."""
+    """The keys that a transaction works on. It has locked those that have a row."""
 
     def __init__(self, pipeline: str, names: Set[bytes], rows: Iterable[KeyRow], now: int, dedup_clock: int) -> None:
         super().__init__()
@@ -53,7 +57,7 @@ class LockedKeys(KeyStates):
     def __missing__(self, key: bytes) -> KeyState:
         stored = self._saved.get(key) or self.rows.get(key)
         if isinstance(state := decode_state(stored.state) if stored else KeyState(), Damaged):
-            self._damaged[key], self._saved[key] = state, _Saved(_BLANK, None, self._dedup_clock)
+            self._damaged[key], self._saved[key] = state, _Saved(BLANK, None, self._dedup_clock)
             state = KeyState()
         self[key] = state
         return state
@@ -65,37 +69,28 @@ class LockedKeys(KeyStates):
             wake = row.wake if wake - (row.wake or 0) <= WAKE_SLACK else wake
         saved = self._saved[key] = _Saved(encode(state), wake, None if state.queues else self._dedup_clock)
         if wake is not None and len(state.queues) > 1:
-            last_due = max([queue.wake or 0 for queue in state.queues])
-            saved.last_due = last_due if last_due > wake + WAKE_SLACK else None
+            final_wake = max([queue.wake or 0 for queue in state.queues])
+            saved.final_wake = final_wake if final_wake > wake + WAKE_SLACK else None
         del self[key]
 
     @property
     def wake(self) -> int | None:
         return min([saved.wake for saved in self._saved.values() if saved.wake is not None], default=None)
 
-    async def write(self, tx: Transaction) -> None:
+    async def write(self, tx: Transaction, effects: Effects) -> None:
         for key, state in self._damaged.items():
             dead_letters.set_aside(tx, self._pipeline, "a key's state", [state], key=key)
         if self._damaged:
             await members.set_orphans_aside(tx, self._pipeline, list(self._damaged))
-        # A key with no row could not be locked. If another transaction makes its row first, this one starts again.
-        if new := sorted(self.names - self.rows.keys()):
-            blank = _Saved(_BLANK, None, self._dedup_clock)
-            tx.write(
-                """
-                INSERT INTO keys (pipeline, key, state, wake, idle_since, last_due)
-                SELECT %s, unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s)
-                """,
-                self._pipeline,
-                byteas(new),
-                *_columns([self._saved.get(key, blank) for key in new]),
-            )
+        if rowless := self.names - self.rows.keys():
+            self._make_rows(tx, rowless, effects)
         if changed := [key for key in self._saved if key in self.rows]:
             tx.write(
                 """
-                UPDATE keys SET state = new.state, wake = new.wake, idle_since = new.idle_since, last_due = new.last_due
+                UPDATE keys
+                SET state = new.state, wake = new.wake, idle_since = new.idle_since, final_wake = new.final_wake
                 FROM (SELECT unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s))
-                    AS new (address, state, wake, idle_since, last_due)
+                    AS new (address, state, wake, idle_since, final_wake)
                 WHERE keys.ctid = new.address
                 """,
                 tids([self.rows[key].address for key in changed]),
@@ -103,13 +98,31 @@ class LockedKeys(KeyStates):
             )
         members.write(tx, self._pipeline, self, self.member_addresses)
 
+    def _make_rows(self, tx: Transaction, rowless: Set[bytes], effects: Effects) -> None:
+        """If another transaction makes one of them first, this one starts again."""
+        # A dead letter, or an output that a newer one may supersede, has a row only so that it is locked.
+        needed = {letter.envelope.key for letter in effects.dead}
+        needed.update([each.key for messages in effects.sends.values() for each in messages if each.series])
+        if new := sorted([key for key in rowless if key in self._saved or key in needed]):
+            blank = _Saved(BLANK, None, self._dedup_clock)
+            tx.write(
+                """
+                INSERT INTO keys (pipeline, key, state, wake, idle_since, final_wake)
+                SELECT %s, unnest(%s), unnest(%s), unnest(%s), unnest(%s), unnest(%s)
+                """,
+                self._pipeline,
+                byteas(new),
+                *_columns([self._saved.get(key, blank) for key in new]),
+            )
+        races.guard(tx, self._pipeline, rowless, new, {mark.key for mark in effects.marks if mark.key in rowless})
+
 
 def _columns(saved: list[_Saved]) -> tuple[Any, ...]:
     return (
         byteas([each.state for each in saved]),
         bigints([each.wake for each in saved]),
         bigints([each.idle_since for each in saved]),
-        bigints([each.last_due for each in saved]),
+        bigints([each.final_wake for each in saved]),
     )
 
 

@@ -1,7 +1,7 @@
 """Reading open windows and their members, without locks.
 
 A window's due time is inside its key's state. A scan by due time reads the keys that wake in its span or just before
-it, and those whose `last_due` says that a later window may lie there.
+it, and those whose `final_wake` says that a later window may lie there.
 """
 
 import time
@@ -152,8 +152,8 @@ async def gauge(tx: Transaction, name: Gauge, selector: Selector) -> int:
 
 _BY_WAKE = "SELECT key, state, wake FROM keys WHERE pipeline = %s AND wake >= %s AND wake < %s ORDER BY wake"
 _WOKEN_EARLIER = """
-    SELECT key, state, 0 FROM keys WHERE pipeline = %s AND last_due >= %s AND wake IS NOT NULL AND wake + 0 < %s
-    ORDER BY last_due
+    SELECT key, state, 0 FROM keys WHERE pipeline = %s AND final_wake >= %s AND wake IS NOT NULL AND wake + 0 < %s
+    ORDER BY final_wake
 """
 _BY_KEY = "SELECT key, state, 0 FROM keys WHERE idle_since IS NULL AND pipeline = ANY (%s) AND key >= %s ORDER BY key"
 

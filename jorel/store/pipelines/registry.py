@@ -62,7 +62,7 @@ async def lock(tx: Transaction) -> None:
 async def entries(tx: Transaction) -> dict[str, Entry]:
     rows = await tx.rows(
         """
-        SELECT pipeline, owner, version, plugins, in_file_at > %(fresh)s, running_at,
+        SELECT pipeline, owner, version, plugins, filed_at > %(fresh)s, running_at,
             CASE WHEN attention_at > %(fresh)s THEN attention END
         FROM registry ORDER BY pipeline
         """,
@@ -87,7 +87,7 @@ async def claim_for_file(tx: Transaction, name: str, outline: Outline) -> None:
     """It never takes what the API owns, so replicas with different files cannot make a pipeline flap."""
     await tx.execute(
         """
-        INSERT INTO registry (pipeline, owner, outline, in_file_at) VALUES (%s, 'file', %s, %s)
+        INSERT INTO registry (pipeline, owner, outline, filed_at) VALUES (%s, 'file', %s, %s)
         ON CONFLICT (pipeline) DO UPDATE SET outline = excluded.outline WHERE registry.owner = 'file'
         """,
         name,
@@ -104,7 +104,7 @@ async def report(
     tx.write(
         """
         UPDATE registry SET
-            in_file_at = CASE WHEN pipeline = ANY (%(in_file)s) THEN %(now)s ELSE in_file_at END,
+            filed_at = CASE WHEN pipeline = ANY (%(in_file)s) THEN %(now)s ELSE filed_at END,
             running_at = CASE WHEN pipeline = ANY (%(running)s) THEN %(now)s ELSE running_at END
         WHERE pipeline IN (
             SELECT pipeline FROM registry WHERE pipeline = ANY (%(in_file)s || %(running)s) ORDER BY pipeline FOR UPDATE

@@ -1,0 +1,3 @@
+name: managed
+ingress-subscription: managed-subs
+default: {topic-name: out}
