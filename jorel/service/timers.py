@@ -107,8 +107,9 @@ class Timers:
 
     async def _catch_up(self, since: int) -> None:
         for _ in range(_TURNS_IN_A_ROW):
-            if (await self._turn(since)).fired < _KEYS_A_TURN:
+            if (turn := await self._turn(since)).fired < _KEYS_A_TURN:
                 return
+            since = turn.committed.wake or since  # which spares the next a scan of the index's dead head
 
     async def _narrow_down(self, failure: TurnFailed, since: int) -> None:
         """Halves the turn until the key at fault is alone, and then sets that one aside for a while."""
