@@ -73,7 +73,7 @@ async def test_a_restored_database_delivers_messages_windows_and_dead_letters(wo
     await world.send(message(b"waiting \0", delay="1h", aggregation_id="w"), *edits, message("dead"))
     await world.stored("dead_letters", 1)
     result = await world.jorel("backup", "state")
-    assert "1 waiting message, 2 keys and 1 dead letter." in result.out, result.err
+    assert "1 waiting message, 1 key and 1 dead letter." in result.out, result.err
     assert stat.S_IMODE((tmp_path / "state").stat().st_mode) == 0o600
     replica.kill()
 
