@@ -102,7 +102,10 @@ def _check_each_input(inputs, out_at, verdict):
 
 
 def _check_superseded(inputs, out_at, excuses, verdict):
-    """Each one either went out, or was superseded by a later one before it had to."""
+    """Each one either went out, or was superseded by a later one before it had to.
+
+    So on an overloaded machine, one that is superseded while it is over `LATEST` late counts as lost too.
+    """
     by_key = defaultdict(list)
     for number, each in enumerate(inputs):
         if each.kind in _SUPERSEDING:
