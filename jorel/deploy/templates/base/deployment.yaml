@@ -97,7 +97,7 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           resources:
-            requests: {cpu: 250m, memory: 320Mi}  # it takes about 200m at 500 messages a second
+            requests: {cpu: 250m, memory: 320Mi}  # it takes 200m to 300m at 500 messages a second
             limits: {memory: 1Gi}  # none for CPU, since throttling makes messages late
           securityContext:
             allowPrivilegeEscalation: false
