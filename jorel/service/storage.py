@@ -10,13 +10,11 @@ import structlog
 from jorel.core.times import SECOND
 from jorel.outage import Outage
 from jorel.service.alarm import Beat
-from jorel.store.db.connections import Database, Transaction
+from jorel.store.db.connections import Database, Transaction, Work
 from jorel.store.db.failures import DiskFull, Unavailable
 from jorel.store.stats import Tally
 
 log = structlog.get_logger()
-
-type Work[T] = Callable[[Transaction], Awaitable[T]]
 
 _SLOW = 5.0
 _STEADY = 1.5  # longer than the wait between tries

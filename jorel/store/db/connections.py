@@ -55,7 +55,7 @@ _SETTINGS = f"""
 _SETTINGS_IF_PREPARED = _SETTINGS.replace("'auto'", "'force_generic_plan'")
 
 
-type Work = Callable[[Transaction], Awaitable[None]]
+type Work[T] = Callable[[Transaction], Awaitable[T]]
 
 
 class Transaction:
@@ -69,7 +69,7 @@ class Transaction:
         self.remembered: dict[object, Any] = {}  # what this transaction need read or make only once
         self.before_commit: list[Callable[[], None]] = []
         self.after_commit: list[Callable[[], None]] = []
-        self.before_retry: list[Work] = []  # if it is contended, each runs as a transaction of its own
+        self.before_retry: list[Work[None]] = []  # if it is contended, each runs as a transaction of its own
         self.set_aside: Counter[tuple[str, str]] = Counter()  # damaged rows, by pipeline and kind
         self.put_off: Counter[Any] | None = None  # while the disk is full, takes the changes to the tallies
         self.has_begun = self._has_committed = False
@@ -206,10 +206,10 @@ class Database:
     async def aclose(self) -> None:
         await self.pool.aclose()
 
-    async def _run[T](self, work: Callable[[Transaction], Awaitable[T]], often: bool) -> T:
+    async def _run[T](self, work: Work[T], often: bool) -> T:
         async with self._slots:
             for _ in range(_CONTENTION_TRIES - 1):
-                before_retry: list[Work] = []
+                before_retry: list[Work[None]] = []
                 with suppress(Contended):
                     return await self._attempt(work, often, before_retry)
                 for each in before_retry:
@@ -217,7 +217,7 @@ class Database:
                         await self._attempt(each, False, [])
             return await self._attempt(work, often, [])
 
-    async def _attempt[T](self, work: Callable[[Transaction], Awaitable[T]], often: bool, later: list[Work]) -> T:
+    async def _attempt[T](self, work: Work[T], often: bool, before_retry: list[Work[None]]) -> T:
         waits_for_begin = not often
         with translated_errors():
             while True:
@@ -233,7 +233,7 @@ class Database:
                     result = await work(tx)
                     await tx.commit()
                 except Exception as error:
-                    later += tx.before_retry
+                    before_retry += tx.before_retry
                     if not await self._recover(connection, tx, error):
                         raise
                     waits_for_begin = True  # so that a slow first statement has its full time

@@ -58,10 +58,10 @@ def guard(tx: Transaction, pipeline: str, found: Iterable[bytes], made: Iterable
     rowless.made.update(made)
     rowless.marked |= marked
     if marked:
-        tx.before_retry.append(partial(_make_rows, pipeline=pipeline, keys=marked))
+        tx.before_retry.append(partial(_make_blank_rows, pipeline=pipeline, keys=marked))
 
 
-async def _make_rows(tx: Transaction, pipeline: str, keys: set[bytes]) -> None:
+async def _make_blank_rows(tx: Transaction, pipeline: str, keys: set[bytes]) -> None:
     tx.write(
         "INSERT INTO keys (pipeline, key, state, idle_since) SELECT %s, unnest(%s), %s, %s ON CONFLICT DO NOTHING",
         pipeline,
